@@ -1,0 +1,1 @@
+"""One definition for each metric. Nothing here knows which algorithm calls it."""

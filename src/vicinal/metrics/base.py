@@ -1,0 +1,43 @@
+"""What a metric is.
+
+A metric is a record. `distance` is its definition, and every reported distance has those bits. The rest only helps to
+rule rows out: `embed` maps rows into a `space`, where a row at distance r lies within `reach(r)` of the query.
+"""
+
+import numpy as np
+
+from vicinal.metrics.pairs import Pair
+from vicinal.runtime.pointers import Array
+from vicinal.runtime.vectors import Vector
+
+# More than the relative error of any distance. Bounds are loosened by it before they rule anything out.
+ROUNDING = 2.0**-30
+
+
+class Metric:
+    def distance(self, pair: Pair) -> Vector:
+        """In kernels: the distance from a stored row, or from each row of a block, to a query."""
+        return self.from_proxy(self.proxy(pair), pair)
+
+    # A proxy grows with distance and is cheaper, as a square is.
+
+    def proxy(self, pair: Pair) -> Vector:
+        raise NotImplementedError
+
+    def from_proxy(self, proxy: Vector, pair: Pair) -> Vector:
+        return proxy
+
+    def to_proxy(self, distance: Vector) -> Vector:
+        return distance
+
+    def reach(self, distance: float) -> float:
+        """In kernels: how far apart in `space` two rows at this distance can be."""
+        return distance
+
+    @property
+    def space(self) -> "Metric":
+        return self
+
+    def embed(self, rows: Array) -> tuple[Array, float]:
+        """The rows as float64 points of `space`, and the most that rounding has moved any of them."""
+        return rows.astype(np.float64, copy=False), 0.0

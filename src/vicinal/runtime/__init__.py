@@ -1,0 +1,1 @@
+"""Compiling, vectors and threads. Nothing here knows about neighbours."""

@@ -1,0 +1,139 @@
+"""Moving vectors to and from memory."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from vicinal.runtime.pointers import I32, I64, address, advance, call_llvm
+from vicinal.runtime.target import HAS_AVX512
+from vicinal.runtime.vectors import VectorType, layers, mask_bits, repeat, shuffle, stack, suffix
+
+
+def _vector_at(context: Any, builder: Any, pointer: Any, kind: Any, count: Any) -> Any:
+    return builder.bitcast(address(context, builder, pointer, count), kind.as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> tuple[Any, Any]:
+    """A mask of the first `count` lanes, and how many those are."""
+    count = call_llvm(builder, "llvm.smin.i64", I64, count, I64(lanes))
+    numbers = ir.VectorType(I32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(count, I32), lanes)), count
+
+
+def _store_first(context: Any, builder: Any, pointer: Any, vector: Any, count: Any) -> None:
+    mask, count = _first_lanes(builder, count, vector.type.count)
+    target = _vector_at(context, builder, pointer, vector.type, count)
+    call_llvm(builder, f"llvm.masked.store.{suffix(vector.type)}.p0", ir.VoidType(), vector, target, mask)
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, source: Any, lanes: Any) -> Any:
+    result = VectorType(source.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = context.get_value_type(result)
+        return builder.load(_vector_at(context, builder, values[0], kind, I64(result.lanes)), align=1)
+
+    return result(source, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_first(_: Any, source: Any, lanes: Any, count: Any) -> Any:
+    """Read at most `count` values; the other lanes are zero."""
+    result = VectorType(source.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind = context.get_value_type(result)
+        mask, count = _first_lanes(builder, values[2], result.lanes)
+        start = _vector_at(context, builder, values[0], kind, count)
+        return call_llvm(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, start, mask, kind(None))
+
+    return result(source, lanes, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def spread(_: Any, source: Any, picks: Any, stride: Any, lanes: Any, depth: Any) -> Any:
+    """A tile whose layer i repeats `source[picks[i] * stride]`."""
+    result = VectorType(source.dtype, lanes.literal_value, depth.literal_value)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        def read(pointer: Any, offset: Any) -> Any:
+            return builder.load(address(context, builder, advance(builder, pointer, offset), I64(1)))
+
+        offsets = [builder.mul(read(values[1], I64(layer)), values[2]) for layer in range(result.depth)]
+        return stack(builder, [repeat(builder, read(values[0], offset), result.lanes) for offset in offsets])
+
+    return result(source, picks, types.int64, lanes, depth), emit
+
+
+def _store(context: Any, builder: Any, pointer: Any, vector: Any) -> None:
+    builder.store(vector, _vector_at(context, builder, pointer, vector.type, I64(vector.type.count)), align=1)
+
+
+@intrinsic
+def store(_: Any, target: Any, vector: Any) -> Any:
+    """Write the vector's bits, whatever the pointer's dtype."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        lanes = vector.lanes * vector.dtype.bitwidth // target.dtype.bitwidth
+        kind = context.get_value_type(VectorType(target.dtype, lanes))
+        _store(context, builder, values[0], builder.bitcast(values[1], kind))
+
+    return types.none(target, vector), emit
+
+
+@intrinsic
+def store_tile(_: Any, target: Any, stride: Any, tile: Any) -> Any:
+    """Write layer i at `target + i * stride`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for number, layer in enumerate(layers(context, builder, values[2], tile, tile)):
+            _store(context, builder, advance(builder, values[0], builder.mul(values[1], I64(number))), layer)
+
+    return (types.none(target, types.int64, tile), emit) if target.dtype == tile.dtype else None
+
+
+@intrinsic
+def store_first(_: Any, target: Any, vector: Any, count: Any) -> Any:
+    """Write at most `count` values."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        _store_first(context, builder, *values)
+
+    return (types.none(target, vector, types.int64), emit) if target.dtype == vector.dtype else None
+
+
+@intrinsic
+def store_where(_: Any, target: Any, vector: Any, mask: Any) -> Any:
+    """Write the chosen lanes side by side, and nothing past them. Returns how many there were."""
+
+    def with_compress(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        # Compressing straight to memory is microcoded on Zen 4, so compress in a register first.
+        step, written = min(vector.lanes, 512 // vector.dtype.bitwidth), I64(0)
+        for start in range(0, vector.lanes, step):
+            part, chosen = (shuffle(builder, whole, whole, range(start, start + step)) for whole in values[1:])
+            name = f"llvm.experimental.vector.compress.{suffix(part.type)}"
+            packed = call_llvm(builder, name, part.type, part, chosen, part.type(None))
+            count = builder.ctpop(mask_bits(builder, chosen))
+            _store_first(context, builder, advance(builder, values[0], written), packed, count)
+            written = builder.add(written, count)
+        return written
+
+    def lane_by_lane(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        chosen = mask_bits(builder, values[2])
+        count = builder.ctpop(chosen)
+        start, lanes = address(context, builder, values[0], count), cgutils.alloca_once(builder, values[1].type)
+        builder.store(values[1], lanes)
+        rest = cgutils.alloca_once_value(builder, chosen)
+        with cgutils.for_range(builder, count) as loop:
+            word = builder.load(rest)
+            lane = builder.gep(builder.bitcast(lanes, start.type), [builder.cttz(word, cgutils.true_bit)])
+            builder.store(builder.load(lane), builder.gep(start, [loop.index]))
+            builder.store(builder.and_(word, builder.sub(word, I64(1))), rest)
+        return count
+
+    emit = with_compress if HAS_AVX512 else lane_by_lane
+    return (types.int64(target, vector, mask), emit) if target.dtype == vector.dtype else None

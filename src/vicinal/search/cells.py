@@ -1,0 +1,187 @@
+"""The scan's copy of the data: rows grouped into cells around centres, and encoded for a filter.
+
+A row is encoded by its offset from its cell's centre, so the filter is as fine as the data is dense. Within a cell rows
+are ordered by that offset and cut into segments. Each segment is a shell around the centre, and a query whose reach
+misses the shell skips it. Data without such structure gets a single cell.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vicinal.metrics.base import Metric
+from vicinal.metrics.pairs import RowPair
+from vicinal.runtime.jit import kernel, record
+from vicinal.runtime.memory import load
+from vicinal.runtime.pointers import Array, aligned_empty, pointer, scratch
+from vicinal.runtime.threads import map_blocks
+from vicinal.runtime.vectors import bits, lowest_bit, minimum, smallest_lane
+from vicinal.search.filters import (
+    KEY_LANES,
+    QUERY_TERMS,
+    ROW_TERMS,
+    SEGMENT_KEYS,
+    SEGMENT_ROWS,
+    TILE_QUERIES,
+    TILE_ROWS,
+    ByteProducts,
+    Codes,
+    Filter,
+    lane_minima,
+    query_stride,
+    score,
+)
+
+MOST_CELLS = 256
+SEGMENT_BYTES = 2**18  # a segment's codes stay in the second-level cache
+Embed = Callable[[Array], Array]  # from row numbers to points
+
+
+@record
+class Cells:
+    centres: Array
+    first_segments: Array  # of each cell, and one past the last
+    starts: Array  # of each segment, and one past the last
+    inner: Array  # the radii between which a segment's rows lie
+    outer: Array
+    rows: Array  # the row number at each position, or -1 for padding
+    words: Array
+    terms: Array
+
+    def codes(self) -> Codes:
+        return Codes(pointer(self.words, 0), pointer(self.terms, 0))
+
+
+@record
+class QueryCodes:
+    words: Array
+    terms: Array
+
+    @staticmethod
+    def empty(count: int, words: int) -> "QueryCodes":
+        return QueryCodes(np.empty((count, query_stride(words)), np.int32), np.empty((count, QUERY_TERMS), np.float32))
+
+    def codes(self, query: int) -> Codes:
+        return Codes(pointer(self.words, query), pointer(self.terms, query))
+
+
+@kernel
+def _encode(space: Metric, sieve: Filter, points: Array, positions: Array, homes: Array, centres: Array, words: Array, terms: Array, staging: QueryCodes, radii: Array) -> None:
+    width, staged = points.shape[1], staging.codes(0)
+    count = sieve.words(width)
+    for i in range(len(points)):
+        point, centre = pointer(points, i), pointer(centres, homes[i])
+        radii[positions[i]] = space.distance(RowPair(point, centre, width))
+        sieve.encode_row(point, centre, width, staged.words, staged.terms)
+        lane, block = positions[i] & (TILE_ROWS - 1), positions[i] & -TILE_ROWS
+        for word in range(count):
+            pointer(words, block * count + lane)[word * TILE_ROWS] = staged.words[word]
+        for term in range(ROW_TERMS):
+            pointer(terms, block * ROW_TERMS + lane)[term * TILE_ROWS] = staged.terms[term]
+
+
+@kernel
+def _assign(sieve: Filter, seeds: Cells, points: Array, staging: QueryCodes, homes: Array, gaps: Array) -> None:
+    """For each point, the seed that the filter takes to be nearest, and its key."""
+    width, count = points.shape[1], len(seeds.rows)
+    keys, members = scratch(np.float32, SEGMENT_KEYS), scratch(np.int64, TILE_QUERIES)
+    for first in range(0, len(points), TILE_QUERIES):
+        present = minimum(len(points) - first, TILE_QUERIES)
+        for member in range(TILE_QUERIES):
+            members[member] = minimum(member, present - 1)
+        for member in range(present):
+            point, staged = pointer(points, first + member), staging.codes(member)
+            gaps[first + member] = sieve.encode_query(point, pointer(seeds.centres, 0), width, staged.words, staged.terms)
+        score(sieve, sieve.words(width), seeds.codes(), 0, count, staging.codes(0), members, keys)
+        for member in range(present):
+            own, home = keys + member * SEGMENT_ROWS, 0
+            best = smallest_lane(lane_minima(own, count))
+            for block in range(0, count, KEY_LANES):
+                found = bits(load(own + block, KEY_LANES) == best)
+                home = block + lowest_bit(found) if found else home
+            homes[first + member] = home
+            gaps[first + member] += best
+
+
+class CellBuilder:
+    """Chooses centres and a filter from a sample, then lays out the rows."""
+
+    def __init__(self, space: Metric, embed: Embed, count: int, n_jobs: int | None) -> None:
+        self._space, self._embed, self._count, self._n_jobs = space, embed, count, n_jobs
+        size = min(count, 16 * MOST_CELLS, max(256, count // 16))
+        self._sample_rows = np.random.default_rng(0).choice(count, size, replace=False)
+        head = embed(self._sample_rows[:64])
+        self._centre = np.sort(head, axis=0)[len(head) // 2]
+        self._width = len(self._centre)
+        self.sieve: Filter = ByteProducts.fit(head, self._centre)
+        self._words = self.sieve.words(self._width)
+
+    def build(self) -> Cells:
+        centres = self._choose_centres()
+        if centres is None:
+            return self._single_cell(self._embed, self._count)
+        homes, gaps = self._nearest(centres, self._embed, self._count)
+        used = np.bincount(homes) > 0
+        homes = (np.cumsum(used) - 1)[homes]
+        return self._lay_out(self._embed, centres[: len(used)][used], homes, _order(homes, gaps))
+
+    def _choose_centres(self) -> Array | None:
+        """One step of k-means on the sample, or None where centres would bring rows little nearer."""
+        most = min(MOST_CELLS, self._count // 128)
+        if most < 16:
+            return None
+        sample = self._embed(self._sample_rows)
+        half, others = most // 2, sample[most // 2 :]
+        gaps = self._nearest(sample[:half], others.__getitem__, len(others))[1]
+        plain = self._nearest(self._centre[None], others.__getitem__, min(64, len(others)))[1]
+        shrink = np.sort(gaps)[len(gaps) // 4] / max(np.sort(plain)[len(plain) // 2], 1e-300)
+        if shrink > 0.8:
+            return None
+        if shrink > 0.2:  # few cells would be skipped, and each visit costs an encoding
+            half = max(2, min(half, self._count // 4096))
+        worst_served = np.sort(np.argsort(gaps)[-max(half, len(gaps) // 4) :])
+        seeds = np.concatenate([sample[:half], others[worst_served[:half]]])
+        homes, gaps = self._nearest(seeds, sample.__getitem__, len(sample))
+        sizes = np.bincount(homes)
+        ends = np.cumsum(sizes)[sizes > 0]
+        members = np.split(_order(homes, gaps), ends[:-1])
+        # The farthest quarter is left out, so that outliers do not drag a centre away.
+        return np.array([sample[rows[: len(rows) - len(rows) // 4]].mean(axis=0) for rows in members])
+
+    def _nearest(self, centres: Array, embed: Embed, count: int) -> tuple[Array, Array]:
+        seeds, homes, gaps = self._single_cell(centres.__getitem__, len(centres)), np.empty(count, np.int64), np.empty(count)
+
+        def assign(block: slice) -> None:
+            _assign(self.sieve, seeds, embed(block), QueryCodes.empty(TILE_QUERIES, self._words), homes[block], gaps[block])
+
+        map_blocks(assign, count, 16 * self._width + 256, self._n_jobs)
+        return homes, gaps
+
+    def _single_cell(self, embed: Embed, count: int) -> Cells:
+        return self._lay_out(embed, self._centre[None].copy(), np.zeros(count, np.int64), np.arange(count))
+
+    def _lay_out(self, embed: Embed, centres: Array, homes: Array, order: Array) -> Cells:
+        sizes = np.bincount(homes)
+        padded = (sizes + KEY_LANES - 1) & -KEY_LANES
+        ends = np.cumsum(padded)
+        total, step = ends[-1], min(SEGMENT_ROWS, max(KEY_LANES, SEGMENT_BYTES // (4 * self._words) & -KEY_LANES))
+        positions = np.arange(len(homes)) + np.repeat(ends - padded - (np.cumsum(sizes) - sizes), sizes)
+        rows, radii = np.full(total, -1, np.int32), np.full(total, np.nan)
+        rows[positions] = order
+        words, terms = aligned_empty(total * self._words, np.int32), aligned_empty(total * ROW_TERMS, np.float32)
+        terms.fill(np.nan)
+
+        def encode(block: slice) -> None:
+            chosen, staging = order[block], QueryCodes.empty(1, self._words)
+            _encode(self._space, self.sieve, embed(chosen), positions[block], homes[chosen], centres, words, terms, staging, radii)
+
+        map_blocks(encode, len(homes), 16 * self._width + 256, self._n_jobs)
+        starts = np.concatenate([*(np.arange(end - size, end, step) for end, size in zip(ends, padded, strict=True)), [total]])
+        inner, outer = np.fmin.reduceat(radii, starts[:-1]), np.fmax.reduceat(radii, starts[:-1])
+        return Cells(centres, np.searchsorted(starts, np.append(0, ends)), starts, inner, outer, rows, words, terms)
+
+
+def _order(homes: Array, gaps: Array) -> Array:
+    """Positions by home, then roughly by gap: one sort of integers that hold all three."""
+    coarse = np.maximum(gaps, 0).astype(np.float32).view(np.int32) >> 9
+    return np.sort(homes << 53 | coarse.astype(np.int64) << 31 | np.arange(len(homes))) & (2**31 - 1)

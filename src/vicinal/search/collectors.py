@@ -1,0 +1,90 @@
+"""Collectors decide what a search keeps.
+
+For each query an algorithm starts from `first_bound`, piles up measured rows that are within the bound, lets the
+collector `settle` the pile, which may empty it or tighten the bound, and at last hands it to `finish`. After `settle` a
+pile holds at most `capacity` entries.
+
+Where stored rows are the queries, query i is row `first_row + i` and is left out of its own answer.
+"""
+
+import numpy as np
+
+from vicinal.runtime.jit import inline, record
+from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.search.piles import Pile, arrange
+
+NOT_STORED = -(2**62)  # a `first_row` that no query number brings up to a real row
+
+
+class Collector:
+    def capacity(self) -> int:
+        raise NotImplementedError
+
+    def needed(self) -> int:
+        """How many rows must be measured before the bound can tighten, or 0 if it never does."""
+        return 0
+
+    def part(self, block: slice) -> "Collector":
+        """A collector that fills this one for a slice of the queries."""
+        raise NotImplementedError
+
+    def first_bound(self, query: int) -> float:
+        raise NotImplementedError
+
+    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
+        return count, bound
+
+    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
+        pass
+
+
+@inline
+def _write(pile: Pile, count: int, skipped_row: int, distances: Pointer, rows: Pointer, room: int) -> int:
+    written = 0
+    for entry in range(count):
+        if written < room and pile.rows[entry] != skipped_row:
+            distances[written], rows[written] = pile.keys[entry], pile.rows[entry]
+            written += 1
+    return written
+
+
+@record
+class Nearest(Collector):
+    distances: Array
+    rows: Array
+    first_row: int
+
+    @staticmethod
+    def empty(queries: int, k: int, first_row: int) -> "Nearest":
+        return Nearest(np.empty((queries, k)), np.empty((queries, k), np.int64), first_row)
+
+    def needed(self) -> int:
+        return self.rows.shape[1] + (self.first_row >= 0)
+
+    def capacity(self) -> int:
+        return self.needed()
+
+    def part(self, block: slice) -> "Nearest":
+        return Nearest(self.distances[block], self.rows[block], self.first_row + block.start)
+
+    def first_bound(self, query: int) -> float:
+        return np.inf
+
+    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
+        needed = self.needed()
+        if count < needed:
+            return count, bound
+        arrange(pile, spare, count, needed - 1, needed)
+        return needed, pile.keys[needed - 1]
+
+    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
+        arrange(pile, spare, count, 0, self.needed())
+        distances, rows = pointer(self.distances, query), pointer(self.rows, query)
+        _write(pile, count, self.first_row + query, distances, rows, self.rows.shape[1])
+
+
+def merge_nearest(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
+    """The k nearest, given the (distances, rows) that the same queries found in disjoint parts of the data."""
+    distances, rows = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+    order = np.arange(len(rows))[:, None], np.lexsort((rows, distances))[:, :k]
+    return distances[order], rows[order]

@@ -1,0 +1,163 @@
+"""Brute force: every row is ruled out by a shell or by a filter, or else measured."""
+
+import numpy as np
+
+from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.metrics.pairs import RowPair
+from vicinal.runtime.jit import inline, kernel, record
+from vicinal.runtime.pointers import Array, pointer, scratch
+from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
+from vicinal.runtime.vectors import maximum, minimum
+from vicinal.search.base import Queries, Search
+from vicinal.search.cells import CellBuilder, Cells, QueryCodes
+from vicinal.search.collectors import Collector, Nearest, merge_nearest
+from vicinal.search.filters import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
+from vicinal.search.shortlists import FOUND, REACH, Shortlists, set_bound, take_segment, thin_out
+
+LARGEST_BLOCK = 1024
+
+
+@record
+class _Batch:
+    """A block of queries, and room for what the scan works out about them."""
+
+    queries: Array
+    embedded: Array
+    encoded: QueryCodes
+    gaps: Array  # from each cell's centre to each query
+    offsets: Array
+    homes: Array
+    in_cell: Array  # the queries that visit the current cell
+    in_segment: Array
+
+
+@inline
+def _touches(gap: float, reach: float, inner: float, outer: float) -> bool:
+    """Whether a ball, `gap` from a centre, meets the shell between two radii around it."""
+    return (gap <= (outer + reach) * (1 + ROUNDING)) & (inner <= (gap + reach) * (1 + ROUNDING))
+
+
+@inline
+def _find_homes(space: Metric, cells: Cells, batch: _Batch) -> None:
+    count, width = batch.embedded.shape
+    for query in range(count):
+        nearest = np.inf
+        for cell in range(len(cells.centres)):
+            gap = space.distance(RowPair(pointer(batch.embedded, query), pointer(cells.centres, cell), width))
+            pointer(batch.gaps, cell)[query] = gap
+            if gap <= nearest:
+                nearest, batch.homes[query] = gap, cell
+
+
+@inline
+def _enter_cell(sieve: Filter, cells: Cells, batch: _Batch, lists: Shortlists, cell: int, at_home: bool) -> int:
+    """List and encode the queries that visit a cell in this round. Returns how many do."""
+    count, width = batch.embedded.shape
+    gaps, visitors, present, radius = pointer(batch.gaps, cell), pointer(batch.in_cell, 0), 0, 0.0
+    for segment in range(cells.first_segments[cell], cells.first_segments[cell + 1]):
+        radius = maximum(radius, cells.outer[segment])
+    for query in range(count):
+        visitors[present] = query
+        is_home = batch.homes[query] == cell
+        present += (is_home == at_home) & _touches(gaps[query], pointer(lists.limits, query)[REACH], 0.0, radius)
+    for visitor in range(present):
+        query, centre = visitors[visitor], pointer(cells.centres, cell)
+        codes = batch.encoded.codes(query)
+        batch.offsets[query] = sieve.encode_query(pointer(batch.embedded, query), centre, width, codes.words, codes.terms)
+    return present
+
+
+@inline
+def _enter_segment(cells: Cells, batch: _Batch, lists: Shortlists, cell: int, segment: int, in_cell: int) -> int:
+    """List the cell's visitors that reach a segment, padded to a whole tile. Returns how many do."""
+    gaps, visitors, present = pointer(batch.gaps, cell), pointer(batch.in_segment, 0), 0
+    inner, outer = cells.inner[segment], cells.outer[segment]
+    for visitor in range(in_cell):
+        query = visitors[present] = batch.in_cell[visitor]
+        present += _touches(gaps[query], pointer(lists.limits, query)[REACH], inner, outer)
+    for padding in range(TILE_QUERIES):
+        visitors[present + padding] = visitors[0]
+    return present
+
+
+@kernel
+def _scan(metric: Metric, space: Metric, sieve: Filter, cells: Cells, points: Array, batch: _Batch, lists: Shortlists, collector: Collector, share: int, shares: int) -> None:
+    """Answer a batch from every `shares`-th segment. Each query visits its home cell first, for a tight bound."""
+    count, words, room = len(batch.queries), sieve.words(batch.embedded.shape[1]), lists.listed.keys.shape[1]
+    keys = scratch(np.float32, SEGMENT_KEYS)
+    _find_homes(space, cells, batch)
+    for query in range(count):
+        set_bound(metric, sieve, lists, query, collector.first_bound(query))
+    for turn in range(2):
+        for cell in range(len(cells.centres)):
+            in_cell = _enter_cell(sieve, cells, batch, lists, cell, turn == 0)
+            for segment in range(cells.first_segments[cell], cells.first_segments[cell + 1]):
+                if in_cell == 0 or segment % shares != share:
+                    continue
+                start, end = cells.starts[segment], cells.starts[segment + 1]
+                present, visitors = _enter_segment(cells, batch, lists, cell, segment, in_cell), pointer(batch.in_segment, 0)
+                for first in range(0, present, TILE_QUERIES):
+                    score(sieve, words, cells.codes(), start, end, batch.encoded.codes(0), visitors + first, keys)
+                    for member in range(minimum(present - first, TILE_QUERIES)):
+                        query, own = visitors[first + member], keys + member * SEGMENT_ROWS
+                        take_segment(metric, sieve, collector, lists, points, batch.queries, query, own, pointer(cells.rows, start), end - start, batch.offsets[query])
+        for query in range(count):
+            thin_out(metric, sieve, collector, lists, points, batch.queries, query, 0, 0 if turn else room >> 1)
+    for query in range(count):
+        collector.finish(query, lists.found.get(query), lists.shared.get(1), pointer(lists.counts, query)[FOUND])
+
+
+class Scan(Search):
+    name = "brute"
+
+    def __init__(self, metric: Metric, points: Array, n_jobs: int | None) -> None:
+        self.metric, self._points, self.size = metric, points, len(points)
+        errors = [0.0]
+
+        def embed(chosen: slice | Array) -> Array:
+            embedded, error = metric.embed(points[chosen])
+            errors.append(error)
+            return np.require(embedded, requirements="CW")
+
+        builder = CellBuilder(metric.space, embed, len(points), n_jobs)
+        self._sieve, self._cells, self._error = builder.sieve, builder.build(), max(errors)
+        self._words = self._sieve.words(self._cells.centres.shape[1])
+
+    def rows(self, chosen: slice | Array) -> Array:
+        return self._points[chosen]
+
+    def cost(self, collector: Collector) -> float:
+        count, width = self._points.shape
+        return count * (self._words + 8) / 100 + (collector.capacity() + 10) * (100 + width / 4)
+
+    def largest_block(self, collector: Collector, workspace: int) -> int:
+        count, width = self._points.shape
+        query_bytes = 12 * sum(Shortlists.sizes(collector, width, count)) + 8 * len(self._cells.centres) + 32 * width
+        in_time = max(8 * TILE_QUERIES, int(LONGEST_TASK / self.cost(collector)))
+        return min(LARGEST_BLOCK, in_time, workspace // query_bytes)
+
+    def search_block(self, queries: Array, collector: Collector, report: Report, share: int = 0, shares: int = 1) -> None:
+        count, (embedded, error) = len(queries), self.metric.embed(queries)
+        numbers = np.empty((3, count + TILE_QUERIES), np.int64)
+        encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(self._cells.centres), count))
+        batch = _Batch(queries, embedded, encoded, gaps, np.empty(count), *numbers)
+        sizes = Shortlists.sizes(collector, self._points.shape[1], len(self._points))
+        lists = Shortlists.empty(count, *sizes, self._error + error)
+        _scan(self.metric, self.metric.space, self._sieve, self._cells, self._points, batch, lists, collector, share, shares)
+        report(count)
+
+    def search(self, queries: Queries, count: int, collector: Collector, n_jobs: int | None, report: Report) -> None:
+        """With too few queries to fill a tile on each thread, the threads split the rows instead."""
+        threads = thread_count(n_jobs, TILE_QUERIES * self.cost(collector) / 2)
+        if threads == 1 or count > TILE_QUERIES * (threads - 1) or not isinstance(collector, Nearest):
+            return super().search(queries, count, collector, n_jobs, report)
+        block, k = queries(slice(0, count)), collector.rows.shape[1]
+
+        def search_share(share: int, report: Report) -> tuple[Array, Array]:
+            # A share may hold fewer than k rows. What it leaves unfilled sorts last.
+            part = Nearest(np.full((count, k), np.inf), np.full((count, k), len(self._points)), collector.first_row)
+            self.search_block(block, part, lambda _: None, share, threads)
+            return part.distances, part.rows
+
+        collector.distances[:], collector.rows[:] = merge_nearest(run(search_share, range(threads), threads, report), k)
+        report(count)
