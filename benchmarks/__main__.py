@@ -9,7 +9,11 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
-SUITES = {"scan": "scan", "scan_avx2": "scan", "footprint": "scan"}  # function: module
+MODULES = {
+    "scan": ["scan", "scan_avx2", "footprint"],
+    "trees": ["kd_tree", "ball_tree", "radius", "auto", "tree_details"],
+}
+SUITES = {suite: module for module, suites in MODULES.items() for suite in suites}
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt",

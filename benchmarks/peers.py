@@ -1,6 +1,10 @@
 """Contenders. Each builds on X and returns a function of (Q, k), or None where it does not apply."""
 
+import os
+from functools import partial
+
 import numpy as np
+from scipy.spatial import KDTree
 
 import vicinal
 from benchmarks.harness import OURS
@@ -54,3 +58,38 @@ SCANS = {
     "intelex": intelex,
     "scikit-learn": scikit_learn(algorithm="brute"),
 }
+
+
+def pykdtree(X):
+    from pykdtree.kdtree import KDTree
+
+    return KDTree(X).query
+
+
+def napf(X):
+    from napf import KDT
+
+    tree = KDT(X, nthread=os.cpu_count())
+    return lambda Q, k: tree.knn_search(Q, k, os.cpu_count())
+
+
+def scipy_tree(X):
+    return partial(KDTree(X, balanced_tree=False).query, workers=-1)
+
+
+def pynear(X):
+    from pynear import VPTreeL2Index
+
+    tree = VPTreeL2Index()
+    tree.set(X)
+    return tree.searchKNN_arrays if hasattr(tree, "searchKNN_arrays") else tree.searchKNN
+
+
+KD_TREES = {
+    OURS: ours(algorithm="kd_tree"),
+    "pykdtree": pykdtree,
+    "napf": napf,
+    "scipy": scipy_tree,
+    "scikit-learn": scikit_learn(algorithm="kd_tree"),
+}
+BALL_TREES = {OURS: ours(algorithm="ball_tree"), "scikit-learn": scikit_learn(algorithm="ball_tree"), "pynear": pynear}

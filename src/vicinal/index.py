@@ -1,7 +1,8 @@
 """The `Index`: the one way in to searching."""
 
-import operator
 from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,241 @@ from numpy.typing import ArrayLike
 from vicinal.metrics.norms import Euclidean
 from vicinal.rows import MOST_ROWS, as_float64, as_table, checked_rows
 from vicinal.runtime.pointers import Array
-from vicinal.runtime.threads import Report, check_n_jobs, ignore, progress_bar, split
-from vicinal.search.base import Queries
-from vicinal.search.collectors import NOT_STORED, Nearest
-from vicinal.search.scan import Scan
+from vicinal.runtime.resources import require_memory
+from vicinal.runtime.threads import Report, check_n_jobs, ignore, split, with_progress
+from vicinal.search.choice import ALGORITHMS, build_search
+from vicinal.search.collectors import NOT_STORED, Collector, Count, Nearest, Within
 
 BLOCK_NEIGHBOURS = 2**20  # in one block of `query_blocks`
+NEIGHBOUR_BYTES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Neighborhoods:
+    """What `Index.query_radius` found, in flat arrays.
+
+    Attributes
+    ----------
+    offsets : ndarray of shape (n_queries + 1,)
+        The neighbours of query i lie at ``offsets[i]:offsets[i + 1]``.
+    distances, rows : ndarray of shape (offsets[-1],)
+        Within each query, ordered by distance and then by row.
+
+    Notes
+    -----
+    ``found[i]`` is the pair ``(distances, rows)`` of query i.
+    """
+
+    offsets: Array
+    distances: Array
+    rows: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, query: int) -> tuple[Array, Array]:
+        query = range(len(self))[query]
+        span = slice(self.offsets[query], self.offsets[query + 1])
+        return self.distances[span], self.rows[span]
+
+
+def _is_count(value: Any) -> bool:
+    return (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) and bool(value > 0)
 
 
 class Index:
-    def __init__(self, X: ArrayLike, metric: str = "euclidean", *, algorithm: str = "auto", n_jobs: int | None = None, copy: bool = True) -> None:
+    """Exact nearest-neighbour search.
+
+    Results are ordered by distance and then by row number. No option but the metric changes any bit of them.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_columns)
+        The rows to search.
+    metric : str or callable, default="euclidean"
+        One of the names in docs/metrics.md, or a function of two rows.
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+        "auto" probes the data, and picks what would be fastest for as many queries as rows, at k=10.
+    leaf_size : int, optional
+        About how many rows a tree's leaves hold. A speed hint: leaves are whole blocks of 16 rows.
+    metric_params : dict, optional
+        The metric's parameters, such as ``{"p": 3}``.
+    n_jobs : int, optional
+        The most threads to use. By default, every core that this process may use.
+    copy : bool, default=True
+        If False, the index may refer to `X`, which must then not change. A read-only memory map is never copied.
+
+    Attributes
+    ----------
+    algorithm : str
+        The algorithm in use.
+    shape : tuple of int
+        The shape of `X`.
+
+    Examples
+    --------
+    >>> import vicinal
+    >>> index = vicinal.Index([[0, 0], [3, 4], [6, 8]])
+    >>> index.query([[3, 3]], k=2)
+    (array([[1.        , 4.24264069]]), array([[1, 0]]))
+    >>> index.count([[0, 0]], 5)
+    array([2])
+    """
+
+    def __init__(self, X: ArrayLike, metric: Any = "euclidean", *, algorithm: str = "auto", leaf_size: int | None = None, metric_params: dict[str, Any] | None = None, n_jobs: int | None = None, copy: bool = True) -> None:
+        if algorithm not in ALGORITHMS:
+            raise ValueError(f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, not {algorithm!r}")
+        if leaf_size is not None and not _is_count(leaf_size):
+            raise ValueError(f"leaf_size must be None or a positive integer, not {leaf_size!r}")
         check_n_jobs(n_jobs)
         table = as_table(X, "X")
-        if not 0 < len(table) <= MOST_ROWS:
-            raise ValueError(f"X must have between 1 and {MOST_ROWS:,} rows, but has {len(table):,}")
-        self.n_jobs, self.shape = n_jobs, table.shape
-        self._search = Scan(Euclidean(), checked_rows(table, "X", copy, n_jobs), n_jobs)
+        if not 0 < table.shape[0] <= MOST_ROWS:
+            raise ValueError(f"X must have between 1 and {MOST_ROWS:,} rows, but has {table.shape[0]:,}")
+        self.metric, self.metric_params, self.leaf_size, self.n_jobs = metric, metric_params, leaf_size, n_jobs
+        self.shape: tuple[int, int] = table.shape
+        points = checked_rows(table, "X", n_jobs)
+        mapped = isinstance(X, np.memmap) and X.mode == "r"
+        borrowed = copy and not mapped and np.may_share_memory(points, table)
+        self._search = build_search(algorithm, Euclidean(), points, borrowed, leaf_size, n_jobs)
+        self.algorithm = self._search.name
 
-    def query(self, Q, k, progress=False):
-        Q = as_table(Q, "Q")
-        found = Nearest.empty(len(Q), k, NOT_STORED)
-        self._search.search(lambda block: as_float64(Q[block], "Q", block.start), len(Q), found, self.n_jobs, ignore)
-        return found.distances, found.rows
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"Index({self.shape[0]} × {self.shape[1]}, metric={self.metric!r}, algorithm={self.algorithm!r})"
+
+    @property
+    def data(self) -> Any:
+        """The stored rows, in their original order. Writing to them never changes the index."""
+        return self._search.rows(slice(None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the rows and the options: the arrangement depends on the processor, and is quick to make again."""
+        names = "metric", "algorithm", "leaf_size", "metric_params", "n_jobs"
+        return {"X": self.data, **{name: getattr(self, name) for name in names}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Index.__init__(self, **state, copy=False)
+
+    def query(self, Q: ArrayLike | None = None, k: int = 1, *, progress: bool = False) -> tuple[Array, Array]:
+        """Find the k nearest rows.
+
+        Parameters
+        ----------
+        Q : array-like of shape (n_queries, n_columns), optional
+            The queries. By default each stored row, which is left out of its own answer by row number.
+        k : int, default=1
+        progress : bool, default=False
+            Show a progress bar on standard error.
+
+        Returns
+        -------
+        distances : float64 ndarray of shape (n_queries, k)
+        rows : int64 ndarray of shape (n_queries, k)
+        """
+        table, count, first_row = self._read(Q)
+        k = self._check_k(k, table)
+        require_memory(count * k * NEIGHBOUR_BYTES, "neighbours", count * k, "Lower k, or use query_blocks")
+        nearest = Nearest.empty(count, k, first_row)
+        with_progress(lambda report: self._fill(nearest, table, report), count, progress)
+        return nearest.distances, nearest.rows
+
+    def query_blocks(self, Q: ArrayLike | None = None, k: int = 1) -> Iterator[tuple[slice, Array, Array]]:
+        """Like `query`, in memory that does not grow with the number of queries.
+
+        Yields
+        ------
+        block : slice
+            The queries that this part answers.
+        distances, rows : ndarray of shape (block length, k)
+        """
+        table, count, first_row = self._read(Q)
+        k = self._check_k(k, table)
+        for block in split(count, BLOCK_NEIGHBOURS // k, 1):
+            nearest = Nearest.empty(block.stop - block.start, k, first_row + block.start)
+            self._fill(nearest, table, ignore, block if block.stop - block.start < count else None)
+            yield block, nearest.distances, nearest.rows
+
+    def count(self, Q: ArrayLike | None, r: ArrayLike, *, progress: bool = False) -> Array:
+        """Count the rows within distance r, inclusive, without storing them.
+
+        Parameters are as for `query_radius`.
+
+        Returns
+        -------
+        int64 ndarray of shape (n_queries,)
+        """
+        table, count, first_row = self._read(Q)
+        counted = Count(_as_radii(r, count), np.zeros(count, np.int64), first_row)
+        with_progress(lambda report: self._fill(counted, table, report), count, progress)
+        return counted.counts
+
+    def query_radius(self, Q: ArrayLike | None, r: ArrayLike, *, progress: bool = False) -> Neighborhoods:
+        """Find the rows within distance r, inclusive.
+
+        Parameters
+        ----------
+        Q : array-like of shape (n_queries, n_columns), or None
+            The queries. None stands for each stored row, which is left out of its own answer by row number.
+        r : float or array-like of shape (n_queries,)
+        progress : bool, default=False
+            Show progress bars on standard error: one for counting, one for collecting.
+
+        Returns
+        -------
+        Neighborhoods
+
+        Raises
+        ------
+        MemoryError
+            If the result would not fit in the available memory. It is counted first.
+        """
+        table, count, first_row = self._read(Q)
+        counts = self.count(table, r, progress=progress)
+        total = int(counts.sum())
+        require_memory(total * NEIGHBOUR_BYTES, "neighbours", total, "Lower the radius, send fewer queries, or use count")
+        found = Within.empty(_as_radii(r, count), counts, first_row)
+        with_progress(lambda report: self._fill(found, table, report), count, progress)
+        return Neighborhoods(found.offsets, found.distances, found.rows)
+
+    def _read(self, Q: Any) -> tuple[Any, int, int]:
+        """The queries as a table, their number, and the stored row that the first one is."""
+        if Q is None:
+            return None, self.shape[0], 0
+        table = as_table(Q, "Q")
+        if table.shape[1] != self.shape[1]:
+            raise ValueError(f"Q has {table.shape[1]} columns, but the index has {self.shape[1]}")
+        return table, table.shape[0], NOT_STORED
+
+    def _check_k(self, k: Any, table: Any) -> int:
+        if not _is_count(k):
+            raise ValueError(f"k must be a positive integer, not {k!r}")
+        if k > self.shape[0] - (table is None):
+            own = ", and each is left out of its own answer" if table is None else ""
+            raise ValueError(f"k is {k}, but the index has only {self.shape[0]} rows{own}")
+        return int(k)
+
+    def _fill(self, collector: Collector, table: Any, report: Report, part: slice | None = None) -> None:
+        """Answer all the queries, or a part of them."""
+        search = self._search
+        if table is None and part is None:
+            return search.search_stored(collector, self.n_jobs, report)
+        first, stop = (0, table.shape[0]) if part is None else (part.start, part.stop)
+
+        def queries(block: slice) -> Array:
+            block = slice(first + block.start, first + block.stop)
+            return search.as_queries(search.rows(block)) if table is None else as_float64(table[block], "Q", block.start)
+
+        search.search(queries, stop - first, collector, self.n_jobs, report)
+
+
+def _as_radii(r: ArrayLike, count: int) -> Array:
+    radii = np.asarray(r)
+    if radii.dtype.kind not in "fiu" or radii.shape not in ((), (count,)):
+        raise ValueError(f"r must be a number, or one number for each of the {count} queries, not {r!r:.60}")
+    if not (radii >= 0).all():
+        bad = np.flatnonzero(~(radii >= 0))[0]
+        where = f" for query {bad}" if radii.ndim else ""
+        raise ValueError(f"r must be zero or positive, but is {radii.flat[bad]}{where}".replace("nan", "NaN"))
+    return np.full(count, radii, np.float64)

@@ -66,6 +66,15 @@ def as_float64(block: Array, name: str, first_row: int) -> Array:
     return exact
 
 
+def check_values(block: Array, name: str, first_row: int) -> None:
+    if block.dtype.kind != "f" or block.itemsize > 8 or not _in_range(block):
+        as_float64(block, name, first_row)
+
+
+def _in_range(block: Array) -> bool:
+    return -LARGEST_VALUE <= float(block.min()) <= float(block.max()) <= LARGEST_VALUE
+
+
 def stored_dtype(dtype: np.dtype) -> type:
     """The narrowest of the kernels' dtypes that holds every value of this one."""
     return next((narrow for narrow in (np.uint8, np.float32) if np.can_cast(dtype, narrow)), np.float64)
@@ -78,17 +87,15 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def checked_rows(table: Array, name: str, copy: bool, n_jobs: int | None) -> Array:
-    """The table's rows, checked, in a dtype and layout that kernels read."""
+def checked_rows(table: Array, name: str, n_jobs: int | None) -> Array:
+    """The table's rows, checked, in a dtype and layout that kernels read. They are copied only to convert them."""
     dtype = stored_dtype(table.dtype)
-    copy = copy or table.dtype != dtype or not (table.flags.c_contiguous and table.flags.aligned)
-    rows = np.empty(table.shape, dtype) if copy else table
+    if table.dtype.kind == "f" or table.itemsize >= 8:
+        map_blocks(lambda block: check_values(table[block], name, block.start), len(table), 4 * table.shape[1], n_jobs)
+    return read_only(np.require(table, dtype, "CA"))
 
-    def take(block: slice) -> None:
-        if dtype is not np.uint8:
-            as_float64(table[block], name, block.start)
-        if copy:
-            rows[block] = table[block]
 
-    map_blocks(take, len(table), 16 * table.shape[1], n_jobs)
-    return read_only(rows)
+def own_copy(rows: Array, n_jobs: int | None) -> Array:
+    copy = np.empty_like(rows)
+    map_blocks(lambda block: np.copyto(copy[block], rows[block]), len(rows), rows[:1].nbytes, n_jobs)
+    return read_only(copy)

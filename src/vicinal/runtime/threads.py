@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -62,20 +61,18 @@ def ignore(_count: int) -> None:
     pass
 
 
-@contextmanager
-def progress_bar(total: int, shown: bool) -> Iterator[Report]:
+def with_progress(job: Callable[[Report], Result], total: int, shown: bool) -> Result:
     if not shown:
-        yield ignore
-        return
+        return job(ignore)
     from tqdm import tqdm
 
     with tqdm(total=total, unit=" queries") as bar:
-        yield bar.update
+        return job(bar.update)
 
 
 def run(work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: int, report: Report) -> list[Result]:
     """Do the tasks on `threads` threads, this one among them. An error or Ctrl-C stops them all."""
-    if threads == 1 or len(tasks) == 1:
+    if threads == 1 or len(tasks) <= 1:
         return [work(task, report) for task in tasks]
     pending, lock, abandoned = enumerate(tasks), threading.Lock(), threading.Event()
     results: list[Any] = [None] * len(tasks)

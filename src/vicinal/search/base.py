@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from vicinal.metrics.base import Metric
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import Report, run, split, thread_count
@@ -22,17 +24,28 @@ class Search:
         """Some of the stored rows."""
         raise NotImplementedError
 
+    def as_queries(self, rows: Array) -> Array:
+        """A copy of stored rows, as kernels read queries."""
+        return rows.astype(np.int32 if rows.dtype == np.int32 else np.float64, order="C")
+
     def cost(self, collector: Collector) -> float:
-        """Rough nanoseconds for one query."""
+        """A guess at one query's nanoseconds."""
         raise NotImplementedError
 
     def largest_block(self, collector: Collector, workspace: int) -> int:
         raise NotImplementedError
 
-    def search_block(self, queries: Array, collector: Collector, report: Report) -> None:
+    def search_block(self, queries: Array, collector: Collector, report: Report) -> float:
+        """Fill the collector. Returns the work that was counted, weighted to be about nanoseconds."""
         raise NotImplementedError
 
     def search(self, queries: Queries, count: int, collector: Collector, n_jobs: int | None, report: Report) -> None:
+        def search_block(block: slice, report: Report) -> None:
+            self.search_block(queries(block), collector.part(block), report)
+
         threads = thread_count(n_jobs, count * self.cost(collector))
-        blocks = split(count, self.largest_block(collector, WORKSPACE_BYTES // threads), threads)
-        run(lambda block, report: self.search_block(queries(block), collector.part(block), report), blocks, threads, report)
+        run(search_block, split(count, self.largest_block(collector, WORKSPACE_BYTES // threads), threads), threads, report)
+
+    def search_stored(self, collector: Collector, n_jobs: int | None, report: Report) -> None:
+        """Search with every stored row as a query."""
+        self.search(lambda block: self.as_queries(self.rows(block)), self.size, collector, n_jobs, report)

@@ -134,10 +134,10 @@ class CellBuilder:
         half, others = most // 2, sample[most // 2 :]
         gaps = self._nearest(sample[:half], others.__getitem__, len(others))[1]
         plain = self._nearest(self._centre[None], others.__getitem__, min(64, len(others)))[1]
-        shrink = np.sort(gaps)[len(gaps) // 4] / max(np.sort(plain)[len(plain) // 2], 1e-300)
-        if shrink > 0.8:
+        near, usual = np.sort(gaps)[len(gaps) // 4], np.sort(plain)[len(plain) // 2]
+        if near >= 0.8 * usual:
             return None
-        if shrink > 0.2:  # few cells would be skipped, and each visit costs an encoding
+        if near > 0.2 * usual:  # few cells would be skipped, and each visit costs an encoding
             half = max(2, min(half, self._count // 4096))
         worst_served = np.sort(np.argsort(gaps)[-max(half, len(gaps) // 4) :])
         seeds = np.concatenate([sample[:half], others[worst_served[:half]]])

@@ -17,6 +17,7 @@ from vicinal.search.filters import KEY_LANES, SEGMENT_ROWS, Filter, lane_minima
 from vicinal.search.piles import LANES, Pile, Piles, arrange, keep_within
 
 SMALLEST_BATCH = 32
+SUBNORMAL = 2.0**-1000  # covers distances so small that their rounding is no longer relative
 BOUND, REACH, CUTOFF = range(3)
 LISTED, FOUND = range(2)
 
@@ -45,7 +46,7 @@ class Shortlists:
 @inline
 def set_bound(metric: Metric, sieve: Filter, lists: Shortlists, query: int, bound: float) -> None:
     limits = pointer(lists.limits, query)
-    limits[BOUND], limits[REACH] = bound, (metric.reach(bound) + lists.slack) * (1 + ROUNDING)
+    limits[BOUND], limits[REACH] = bound, (metric.reach(bound) + lists.slack) * (1 + ROUNDING) + SUBNORMAL
     limits[CUTOFF] = sieve.cutoff(limits[REACH])
 
 

@@ -1,0 +1,125 @@
+"""Data with many equal rows. Every copy ties, so no bound rules any out: search the distinct rows, then expand."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from vicinal.rows import read_only
+from vicinal.runtime.jit import inline, kernel
+from vicinal.runtime.memory import load_first
+from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.threads import Report, ignore, split
+from vicinal.runtime.vectors import bits, convert, lane_numbers, minimum, reinterpret, sum_lanes
+from vicinal.search.base import Search
+from vicinal.search.collectors import NOT_STORED, Collector, Count, Nearest, Within
+from vicinal.search.piles import Piles
+
+MANY_COPIES = 8
+GOLDEN = -0x61C8864680B583EB  # an odd multiplier whose bits are well mixed
+CHUNK = 256  # copies piled up between settlings
+BLOCK_NEIGHBOURS = 2**20
+
+
+@inline
+def _hash(row: Pointer, size: int) -> int:
+    total, salts = 0, convert(lane_numbers(8), np.int64) * 0x3C6EF372FE94F82A + GOLDEN
+    for start in range(0, size, 64):
+        words = reinterpret(load_first(row + start, 64, size - start), np.int64)
+        words = (words ^ words >> 32) * salts
+        total = (total + sum_lanes(words ^ words >> 29)) * GOLDEN
+    return total >> 31
+
+
+@inline
+def _equal(a: Pointer, b: Pointer, size: int) -> bool:
+    same = -1
+    for start in range(0, size, 64):
+        same &= bits(load_first(a + start, 64, size - start) == load_first(b + start, 64, size - start))
+    return same == -1
+
+
+@kernel
+def _find_firsts(rows: Array, table: Array, firsts: Array) -> None:
+    size, mask = rows.shape[1], len(table) - 1
+    for row in range(len(rows)):
+        slot = _hash(pointer(rows, row), size) & mask
+        while table[slot] >= 0 and not _equal(pointer(rows, row), pointer(rows, table[slot]), size):
+            slot = (slot + 1) & mask
+        if table[slot] < 0:
+            table[slot] = row
+        firsts[row] = table[slot]
+
+
+def first_copies(rows: Array) -> Array:
+    """For each row, the number of the first row with the same bytes."""
+    firsts, table = np.empty(len(rows), np.int32), np.full(2 << len(rows).bit_length(), -1, np.int32)
+    _find_firsts(read_only(np.ascontiguousarray(rows).view(np.uint8)), table, firsts)
+    return firsts
+
+
+def has_many_copies(points: Array) -> bool:
+    """Whether a row has many copies on average, judged by the pairs of equal rows in a sample."""
+    count = len(points)
+    if count < 2048:
+        return False
+    sample = points[np.random.default_rng(0).choice(count, 3 * math.isqrt(count), replace=False)]
+    sizes = np.bincount(first_copies(sample))
+    return bool(sizes @ (sizes - 1) * count > MANY_COPIES * len(sample) ** 2)
+
+
+@kernel
+def _expand(found: Within, starts: Array, members: Array, collector: Collector, piles: Piles) -> None:
+    """Hand the collector the copies of each distinct row that was found, nearest first."""
+    pile, spare, needed = piles.get(0), piles.get(1), collector.needed()
+    for query in range(len(found.offsets) - 1):
+        count, bound = 0, collector.first_bound(query)
+        for entry in range(found.offsets[query], found.offsets[query + 1]):
+            distance, start, end = found.distances[entry], starts[found.rows[entry]], starts[found.rows[entry] + 1]
+            if distance > bound:
+                break
+            end = minimum(end, start + needed) if needed else end  # later copies lose the tie
+            for chunk in range(start, end, CHUNK):
+                for member in range(chunk, minimum(chunk + CHUNK, end)):
+                    pile.put(count, distance, pointer(members, 0)[member])
+                    count += 1
+                count, bound = collector.settle(query, pile, spare, count, bound)
+        collector.finish(query, pile, spare, count)
+
+
+class Distinct(Search):
+    def __init__(self, points: Array, build: Callable[[Array], Search]) -> None:
+        firsts = first_copies(points)
+        is_first = firsts == np.arange(len(points))
+        # Groups are numbered in the order of their first rows, so that ties between groups break as ties between rows.
+        self._groups = (np.cumsum(is_first, dtype=np.int32) - 1)[firsts]
+        self._members = np.sort(self._groups.astype(np.int64) << 32 | np.arange(len(points))).astype(np.int32)
+        self._starts = np.append(0, np.cumsum(np.bincount(self._groups)))
+        self._inner = build(read_only(points[is_first]))
+        self.name, self.metric, self.size = self._inner.name, self._inner.metric, len(points)
+
+    def rows(self, chosen: slice | Array) -> Array:
+        return self._inner.rows(self._groups[chosen])
+
+    def cost(self, collector: Collector) -> float:
+        return self._inner.cost(collector)
+
+    def largest_block(self, collector: Collector, workspace: int) -> int:
+        return min(self._inner.largest_block(collector, workspace // 2), workspace // (32 * collector.capacity() + 512))
+
+    def search_block(self, queries: Array, collector: Collector, report: Report) -> float:
+        count, piles = len(queries), Piles.empty(2, collector.capacity() + CHUNK)
+        if not isinstance(collector, Count | Within):
+            k = min(collector.needed(), self._inner.size)
+            nearest = Nearest.empty(count, k, NOT_STORED)
+            work = self._inner.search_block(queries, nearest, report)
+            found = Within(np.empty(0), np.arange(count + 1) * k, nearest.distances.ravel(), nearest.rows.ravel(), NOT_STORED)
+            _expand(found, self._starts, self._members, collector, piles)
+            return work
+        counted = Count(collector.radii, np.zeros(count, np.int64), NOT_STORED)
+        work = self._inner.search_block(queries, counted, ignore)
+        for block in split(count, BLOCK_NEIGHBOURS // (1 + int(counted.counts.max())), 1):
+            found = Within.empty(collector.radii[block], counted.counts[block], NOT_STORED)
+            work += self._inner.search_block(queries[block], found, report)
+            _expand(found, self._starts, self._members, collector.part(block), piles)
+        return work

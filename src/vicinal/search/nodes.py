@@ -1,0 +1,185 @@
+"""A tree's layout, and the two shapes that its nodes can have.
+
+Rows are halved `depth` times. Nodes are numbered as in a heap: the root is 1, and n has the children 2n and 2n + 1. A
+node's rows follow from its number, in whole blocks. A search goes four levels at a step: the 16 nodes from 16g on form
+group g, whose shapes are stored as one block, so that one vector bounds them all. Group 0 holds the topmost of them.
+"""
+
+import numpy as np
+
+from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.metrics.pairs import BLOCK, BlockPair, BoxPair, RowPair
+from vicinal.runtime.jit import inline, record
+from vicinal.runtime.memory import load, load_first, store
+from vicinal.runtime.pointers import Array, Pointer, aligned_empty, pointer
+from vicinal.runtime.vectors import Vector, convert, full, largest_lane, lowest_bit, bits, maximum, minimum
+from vicinal.search.piles import Pile
+
+STEP = 4  # levels from a group to its children: 2**STEP == BLOCK
+SAMPLES = 16
+AXES = 8  # axes handled at a time
+
+
+@record
+class Leaves:
+    blocks: Array  # the points in tree order: (block, axis, lane)
+    rows: Array  # the row number at each position, or -1 for padding
+    count: int
+    depth: int
+
+    def first_block(self, node: int, level: int) -> int:
+        return ((node - (1 << level)) * (len(self.rows) // BLOCK)) >> level
+
+
+class Shape:
+    """How nodes are split and enclosed. `rows` and `pile.rows` list a node's rows of `points`; `room` is 2 rows wide."""
+
+    def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, room: Pointer) -> None:
+        raise NotImplementedError
+
+    def set_keys(self, space: Metric, node: int, points: Array, pile: Pile, count: int) -> None:
+        """Give the rows keys. The lower half by key becomes the first child."""
+        raise NotImplementedError
+
+    def set_split(self, node: int, key: float) -> None:
+        pass
+
+    def bounds(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
+        """For each node of a group, a lower bound on the proxy from the query. Infinite where there is no node."""
+        raise NotImplementedError
+
+    def routed_levels(self, depth: int) -> int:
+        """How many levels `child` can guide a query down."""
+        return 0
+
+    def child(self, node: int, query: Pointer) -> int:
+        return node
+
+
+def _groups(depth: int) -> int:
+    return max(1, 2 ** (depth + 1) // BLOCK)
+
+
+@inline
+def _axes_of(points: Array, row: int, axis: int) -> Vector:
+    return convert(load_first(pointer(points, row) + axis, AXES, points.shape[1] - axis), np.float64)
+
+
+@inline
+def _set_lane(block: Pointer, node: int, values: Pointer, count: int) -> None:
+    for axis in range(count):
+        block[axis * BLOCK + (node & (BLOCK - 1))] = values[axis]
+
+
+@record
+class Boxes(Shape):
+    """A kd-tree: nodes split on their axis of greatest variance, and are enclosed in their bounding boxes."""
+
+    corners: Array
+    axes: Array
+    splits: Array
+
+    @staticmethod
+    def empty(depth: int, width: int, dtype: np.dtype) -> "Boxes":
+        corners = aligned_empty(_groups(depth) * 2 * width * BLOCK, dtype).reshape(-1, 2 * width, BLOCK)
+        corners[0] = np.inf
+        return Boxes(corners, np.empty(2**depth, np.int32), np.empty(2**depth, dtype))
+
+    def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, room: Pointer) -> None:
+        width, block = points.shape[1], pointer(self.corners, node >> STEP)
+        for axis in range(0, width, AXES):
+            low, high = full(np.inf, AXES), full(-np.inf, AXES)
+            for entry in range(count):
+                values = _axes_of(points, rows[entry], axis)
+                low, high = minimum(values, low), maximum(values, high)
+            store(room, low)
+            store(room + AXES, high)
+            _set_lane(block + axis * BLOCK, node, room, minimum(width - axis, AXES))
+            _set_lane(block + (width + axis) * BLOCK, node, room + AXES, minimum(width - axis, AXES))
+
+    def set_keys(self, space: Metric, node: int, points: Array, pile: Pile, count: int) -> None:
+        widest, greatest, samples = 0, -1.0, minimum(SAMPLES + (count >> 5), 1024)
+        stride = (count << 16) // samples
+        for axis in range(0, points.shape[1], AXES):
+            origin = _axes_of(points, pile.rows[count - 1], axis)
+            sums = squares = full(0.0, AXES)
+            for sample in range(samples):
+                offsets = _axes_of(points, pile.rows[sample * stride >> 16], axis) - origin
+                sums, squares = sums + offsets, squares + offsets * offsets
+            variances = squares - sums * (sums * (1 / samples))
+            largest = largest_lane(variances)
+            if largest > greatest:
+                widest, greatest = axis + lowest_bit(bits(variances == largest)), largest
+        self.axes[node] = widest = minimum(widest, points.shape[1] - 1)
+        for entry in range(count):
+            pile.keys[entry] = pointer(points, pile.rows[entry])[widest]
+
+    def set_split(self, node: int, key: float) -> None:
+        self.splits[node] = key
+
+    def bounds(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
+        return space.proxy(BoxPair(pointer(self.corners, group), query, width))
+
+    def routed_levels(self, depth: int) -> int:
+        return depth
+
+    def child(self, node: int, query: Pointer) -> int:
+        return 2 * node + (query[pointer(self.axes, 0)[node]] >= pointer(self.splits, 0)[node])
+
+
+@inline
+def _farthest(space: Metric, points: Array, rows: Pointer, count: int, stride: int, origin: Pointer) -> tuple[int, float]:
+    """Among every `stride`-th row, the one farthest from a point, and its distance."""
+    farthest, radius = rows[0], 0.0
+    for entry in range(0, count, stride):
+        distance = space.distance(RowPair(pointer(points, rows[entry]), origin, points.shape[1]))
+        if distance > radius:
+            farthest, radius = rows[entry], distance
+    return farthest, radius
+
+
+@record
+class Balls(Shape):
+    """A ball tree. It relies on the triangle inequality alone: rows go with the nearer of two that lie far apart."""
+
+    centres: Array
+    radii: Array
+
+    @staticmethod
+    def empty(depth: int, width: int, dtype: np.dtype) -> "Balls":
+        centres = aligned_empty(_groups(depth) * width * BLOCK, dtype).reshape(-1, width, BLOCK)
+        centres[0] = 0
+        return Balls(centres, np.full((len(centres), BLOCK), -np.inf))
+
+    def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, room: Pointer) -> None:
+        """The centre is the mean or, where that is no better, as for sets, one of the rows."""
+        width, block, stride = points.shape[1], pointer(self.centres, node >> STEP), 1 + count // 256
+        for axis in range(0, width, AXES):
+            sums = full(0.0, AXES)
+            for entry in range(0, count, stride):
+                sums = sums + _axes_of(points, rows[entry], axis)
+            store(room + axis, sums / ((count + stride - 1) // stride))
+        _set_lane(block, node, room, width)
+        for axis in range(width):
+            room[axis] = block[axis * BLOCK + (node & (BLOCK - 1))]  # as rounded for storage
+        member, radius = pointer(points, rows[count >> 1]), _farthest(space, points, rows, count, 1, room)[1]
+        if _farthest(space, points, rows, count, 1 + count // 8, member)[1] < radius:
+            member_radius = _farthest(space, points, rows, count, 1, member)[1]
+            if member_radius < radius:
+                radius = member_radius
+                _set_lane(block, node, member, width)
+        pointer(self.radii, 0)[node] = radius * (1 + ROUNDING)
+
+    def set_keys(self, space: Metric, node: int, points: Array, pile: Pile, count: int) -> None:
+        width, stride = points.shape[1], 1 + count // 64
+        left = pointer(points, _farthest(space, points, pile.rows, count, stride, pointer(points, pile.rows[0]))[0])
+        right = pointer(points, _farthest(space, points, pile.rows, count, stride, left)[0])
+        for entry in range(count):
+            point = pointer(points, pile.rows[entry])
+            pile.keys[entry] = space.proxy(RowPair(point, left, width)) - space.proxy(RowPair(point, right, width))
+
+    def bounds(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
+        gaps = space.distance(BlockPair(pointer(self.centres, group), query, width))
+        clearances = gaps * (1 - ROUNDING) - load(pointer(self.radii, group), BLOCK)
+        # Balls that hold the query get bounds too small to rule anything out, which rank the nearest centre first.
+        return maximum(space.to_proxy(maximum(clearances, 0.0)), minimum(gaps, 2.0**50) * 2.0**-960)

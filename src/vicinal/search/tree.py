@@ -1,0 +1,236 @@
+"""Searching a kd-tree or a ball tree."""
+
+from functools import cached_property
+
+import numpy as np
+
+from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.metrics.pairs import BLOCK, BlockPair, Pair, RowPair
+from vicinal.rows import read_only
+from vicinal.runtime.jit import inline, kernel, record
+from vicinal.runtime.memory import load, store
+from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch, scratch
+from vicinal.runtime.threads import LONGEST_TASK, Report, map_blocks, run, split, thread_count
+from vicinal.runtime.vectors import Vector, bits, convert, lane_numbers, maximum, minimum, reinterpret, smallest_lane, where
+from vicinal.search.base import Search
+from vicinal.search.collectors import Collector
+from vicinal.search.growing import grow
+from vicinal.search.nodes import STEP, Balls, Boxes, Leaves, Shape
+from vicinal.search.piles import LARGEST_INT32, Pile, Piles, keep_within
+
+SHAPES: dict[str, type[Boxes] | type[Balls]] = {"kd_tree": Boxes, "ball_tree": Balls}
+STACK = 8 * BLOCK  # 8 steps of 4 levels reach any leaf
+SMALLEST_CUTOFF = 2.0**-900  # above any proxy that underflow has blurred
+LARGEST_CUTOFF = 2.0**1023
+LARGEST_BLOCK = 2**19
+
+
+class _Judge:
+    """Turns the points of a leaf that pass the cutoff into measured rows."""
+
+    metric: Metric
+    space: Metric
+    slack: float
+
+    def cutoff(self, bound: float) -> float:
+        reach = (self.metric.reach(bound) + self.slack) * (1 + ROUNDING)
+        return minimum(self.space.to_proxy(reach) + SMALLEST_CUTOFF, LARGEST_CUTOFF)
+
+    def measure(self, query: int, pair: Pair, proxies: Vector, rows: Vector, near: Vector, pile: Pile, bound: float) -> int:
+        raise NotImplementedError
+
+
+@record
+class _InLeaves(_Judge):
+    """The leaves hold the rows themselves, so a whole block is measured at once."""
+
+    metric: Metric
+    space: Metric
+    slack: float
+
+    def measure(self, query: int, pair: Pair, proxies: Vector, rows: Vector, near: Vector, pile: Pile, bound: float) -> int:
+        distances = self.metric.from_proxy(proxies, pair)
+        return pile.put_where(0, distances, rows, near & (distances <= bound))
+
+
+@record
+class _OnRows(_Judge):
+    """The leaves hold an embedding, which only filters."""
+
+    metric: Metric
+    space: Metric
+    slack: float
+    points: Array
+    queries: Array
+
+    def measure(self, query: int, pair: Pair, proxies: Vector, rows: Vector, near: Vector, pile: Pile, bound: float) -> int:
+        count, original = pile.put_where(0, proxies, rows, near), pointer(self.queries, query)
+        for entry in range(count):
+            pile.keys[entry] = self.metric.distance(RowPair(pointer(self.points, pile.rows[entry]), original, self.points.shape[1]))
+        return keep_within(pile, pile, count, bound)
+
+
+@inline
+def _rank(proxy: float) -> int:
+    """The upper half of a proxy's bits, rounded up: as high as any of `_tagged` for a bound that is no larger."""
+    return reinterpret(proxy, np.int64) >> 32 | (BLOCK - 1)
+
+
+@inline
+def _tagged(bounds: Vector) -> Vector:
+    """Bounds as integers that end in their lane's number, so that one minimum finds the nearest node."""
+    return convert(reinterpret(bounds, np.int64) >> 32, np.int32) & -BLOCK | lane_numbers(BLOCK)
+
+
+@inline
+def _without(tagged: Vector, lane: int) -> Vector:
+    return where(lane_numbers(BLOCK) == lane, LARGEST_INT32, tagged)
+
+
+@inline
+def _plan(shape: Shape, depth: int, queries: Array, plan: Array) -> None:
+    """Find each query's home node, and an order in which queries with nearby homes follow one another."""
+    count, levels = len(queries), shape.routed_levels(depth)
+    homes, order, starts = pointer(plan, 0), pointer(plan, 1), pointer(plan, 2)
+    jumps = 0
+    for query in range(count):
+        homes[query], order[query], starts[query] = 1, query, 0
+    for first in range(0, count, 64):  # many descend side by side, so that their cache misses overlap
+        for _ in range(levels):
+            for query in range(first, minimum(first + 64, count)):
+                homes[query] = shape.child(homes[query], pointer(queries, query))
+    for query in range(1, count):
+        jumps += homes[query] >> STEP != homes[query - 1] >> STEP
+    if 4 * jumps > count:
+        shift, position = 0, 0
+        while 1 << levels >> shift > count:
+            shift += 1
+        starts = starts + -(1 << levels >> shift)
+        for query in range(count):
+            starts[homes[query] >> shift] += 1
+        for bucket in range(1 << levels >> shift, 2 << levels >> shift):
+            starts[bucket], position = position, position + starts[bucket]
+        for query in range(count):
+            order[starts[homes[query] >> shift]] = query
+            starts[homes[query] >> shift] += 1
+
+
+@inline
+def _answer(judge: _Judge, shape: Shape, leaves: Leaves, collector: Collector, piles: Piles, query: int, slot: int, point: Pointer, home: int) -> int:
+    """Search outwards from a home leaf, or down from the root, nearest node first. Returns the blocks looked at."""
+    width, pile, spare, stack = leaves.blocks.shape[1], piles.get(0), piles.get(1), scratch(np.int32, STACK)
+    steps, bound = maximum((leaves.depth + STEP - 1) // STEP, 1), collector.first_bound(slot)
+    cutoff, count, crowded, work = judge.cutoff(bound), 0, collector.needed(), 0
+    # `step` counts up from the leaves; groups above `opened` are ancestors of the home that are yet to be bounded.
+    node, step, opened = (home, 0, -1) if shape.routed_levels(leaves.depth) else (1 << leaves.depth >> STEP * steps, steps, steps)
+    while True:
+        if step == 0:
+            first, last = leaves.first_block(node, leaves.depth), leaves.first_block(node + 1, leaves.depth)
+            for block in range(first, last):
+                pair, rows = BlockPair(pointer(leaves.blocks, block), point, width), load(pointer(leaves.rows, block * BLOCK), BLOCK)
+                proxies = judge.space.proxy(pair)
+                near = (proxies <= cutoff) & (rows > -1)
+                if bits(near):
+                    count += judge.measure(query, pair, proxies, rows, near, pile.after(count), bound)
+            work += last - first
+            if count >= crowded:
+                count, bound = collector.settle(slot, pile, spare, count, bound)
+                cutoff, crowded = judge.cutoff(bound), count + 1 + (collector.needed() >> 2)
+            group = node >> STEP
+        else:
+            group, step, work = node, step - 1, work + 1
+            store(stack + step * BLOCK, _tagged(shape.bounds(judge.space, group, point, width)))
+        while step < steps:
+            if step > opened:
+                opened, work = step, work + 1
+                tagged = _without(_tagged(shape.bounds(judge.space, group, point, width)), node & (BLOCK - 1))
+            else:
+                tagged = load(stack + step * BLOCK, BLOCK)
+            if bits(tagged <= _rank(cutoff)):
+                lane = smallest_lane(tagged) & (BLOCK - 1)
+                store(stack + step * BLOCK, _without(tagged, lane))
+                node = group * BLOCK + lane
+                break
+            node, group, step = group, group >> STEP, step + 1
+        else:
+            collector.finish(slot, pile, spare, count)
+            return work
+
+
+@kernel
+def _search(judge: _Judge, shape: Shape, leaves: Leaves, queries: Array, plan: Array, position: int, collector: Collector, piles: Piles, done: int, budget: int) -> tuple[int, int]:
+    """Go on with the queries until the budget of blocks is spent. Returns how many are done, and the blocks used.
+
+    Queries that are the stored rows from `position` on fill the collector by row number; otherwise `position` is -1.
+    """
+    if done == 0:
+        _plan(shape, leaves.depth, queries, plan)
+    count, homes, order, work = len(queries), pointer(plan, 0), pointer(plan, 1), 0
+    while done < count and work < budget:
+        query, upcoming = order[done], order[minimum(done + 4, count - 1)]
+        prefetch(pointer(queries, upcoming))
+        prefetch(homes + upcoming)
+        slot = query if position < 0 else pointer(leaves.rows, position)[query]
+        work += _answer(judge, shape, leaves, collector, piles, query, slot, pointer(queries, query), homes[query])
+        done += 1
+    return done, work
+
+
+class Tree(Search):
+    def __init__(self, name: str, metric: Metric, points: Array, leaf_size: int | None, n_jobs: int | None) -> None:
+        """`points` is kept only if `metric` has an embedding: otherwise the leaves are the one copy."""
+        self.name, self.metric, self.size = name, metric, len(points)
+        self._points, self._error = None if metric.space is metric else points, 0.0
+        if self._points is not None:
+            parts = map_blocks(lambda block: metric.embed(points[block]), len(points), 16 * points.shape[1], n_jobs)
+            points, self._error = np.concatenate([part for part, _ in parts]), max(error for _, error in parts)
+        elif points.dtype == np.uint8:
+            points = points.astype(np.float32)  # boxes need infinities
+        self._shape, self._leaves = grow(metric.space, SHAPES[name], read_only(points), leaf_size or 32, n_jobs)
+        self._judge = _InLeaves(metric, metric, 0.0)
+        self._leaf_rows = ((len(self._leaves.blocks) >> self._leaves.depth) + 1) * BLOCK
+        self.block_cost = 6 + 0.6 * points.shape[1]
+        self._query_blocks = min(len(self._leaves.blocks), 4 + 1.7 ** min(points.shape[1], 40))
+
+    @cached_property
+    def _positions(self) -> Array:
+        positions = np.empty(self.size, np.int32)
+        positions[self._leaves.rows[: self.size]] = np.arange(self.size, dtype=np.int32)
+        return positions
+
+    def _at(self, positions: Array) -> Array:
+        if self._points is not None:
+            return self._points[self._leaves.rows[positions]]
+        return self._leaves.blocks[positions // BLOCK, :, positions % BLOCK]
+
+    def rows(self, chosen: slice | Array) -> Array:
+        return self._at(self._positions[chosen])
+
+    def cost(self, collector: Collector) -> float:
+        return self._query_blocks * self.block_cost + 25 * collector.capacity()
+
+    def largest_block(self, collector: Collector, workspace: int) -> int:
+        return min(LARGEST_BLOCK, workspace // (12 + 32 * self._leaves.blocks.shape[1]))
+
+    def search_block(self, queries: Array, collector: Collector, report: Report, position: int = -1) -> float:
+        judge: _Judge = self._judge
+        if self._points is not None:
+            embedded, error = self.metric.embed(queries)
+            judge, queries = _OnRows(self.metric, self.metric.space, self._error + error, self._points, queries), embedded
+        count, done, work, budget = len(queries), 0, 0, int(LONGEST_TASK / 4 / self.block_cost)
+        plan, piles = np.empty((3, count), np.int32), Piles.empty(2, 2 * collector.capacity() + self._leaf_rows + 1)
+        while done < count:
+            before = done
+            done, used = _search(judge, self._shape, self._leaves, queries, plan, position, collector, piles, done, budget)
+            report(done - before)
+            work += used
+        return work * self.block_cost
+
+    def search_stored(self, collector: Collector, n_jobs: int | None, report: Report) -> None:
+        """The leaves already hold the queries in the best order."""
+
+        def search_leaves(block: slice, report: Report) -> None:
+            self.search_block(self.as_queries(self._at(np.arange(block.start, block.stop))), collector, report, block.start)
+
+        threads = thread_count(n_jobs, self.size * self.cost(collector))
+        run(search_leaves, split(self.size, self.largest_block(collector, 2**22), threads), threads, report)

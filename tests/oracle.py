@@ -1,0 +1,119 @@
+"""Right answers, worked out directly in NumPy, and awkward data to ask about."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+
+def in_fixed_order(terms):
+    """The documented order of summation: axis j into partial sum j mod 8, then those from first to last."""
+    total = np.zeros(terms.shape[:-1])
+    for first in range(min(8, terms.shape[-1])):
+        total += np.cumsum(terms[..., first::8], axis=-1)[..., -1]
+    return total
+
+
+def euclidean(Q, X):
+    X, table = np.asarray(X, float), []
+    for query in np.asarray(Q, float):
+        squares = in_fixed_order((X - query) ** 2)
+        distances, tiny = np.sqrt(squares), squares < 2.0**-900
+        distances[tiny] = np.sqrt(in_fixed_order(((X[tiny] - query) * 2.0**600) ** 2)) / 2.0**600
+        table.append(distances)
+    return np.array(table)
+
+
+def ranked(table, own_rows=False):
+    """Each query's distances and rows, by distance and then by row."""
+    rows = np.argsort(table, axis=1, kind="stable")
+    if own_rows:
+        rows = rows[rows != np.arange(len(table))[:, None]].reshape(len(table), -1)
+    return np.take_along_axis(table, rows, axis=1), rows
+
+
+def check_nearest(index, Q, k, table):
+    distances, rows = ranked(table, Q is None)
+    found = index.query(Q, k)
+    assert_array_equal(found[1], rows[:, :k])
+    assert_array_equal(found[0], distances[:, :k])
+
+
+def check_radius(index, Q, r, table):
+    distances, rows = ranked(table, Q is None)
+    within = distances <= np.reshape(r, (-1, 1))
+    found = index.query_radius(Q, r)
+    assert_array_equal(index.count(Q, r), within.sum(axis=1))
+    assert_array_equal(found.offsets, np.append(0, np.cumsum(within.sum(axis=1))))
+    assert_array_equal(found.rows, rows[within])
+    assert_array_equal(found.distances, distances[within])
+
+
+def _shell(random, shape):
+    """The last row is all but equally far from the others."""
+    rows = random.normal(size=shape)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows *= 1 + random.normal(size=(shape[0], 1)) * 10.0 ** random.integers(-15, -2)
+    rows[-1] = 0
+    return rows
+
+
+def _rounded_against(random, shape):
+    """Every value is almost half a step from its 8-bit code, in a direction that the rows share: the worst case."""
+    signs = random.choice([-1, 1], (1, shape[1])) * random.choice([-1, 1], (shape[0], 1))
+    rows = signs * (random.integers(100, 102, shape) + random.choice([0.49, 0.51], (shape[0], 1)))
+    rows[:, 0] = 126.9
+    rows[::2] = 0  # pins the median
+    return rows
+
+
+DATA = {
+    "normal": lambda random, shape: random.normal(size=shape),
+    "offset": lambda random, shape: random.random(shape) + 10.0 ** random.integers(2, 13),
+    "grid": lambda random, shape: random.integers(0, random.integers(2, 9), shape),
+    "copies": lambda random, shape: random.normal(size=(7, shape[1]))[random.integers(7, size=shape[0])],
+    "some copies": lambda random, shape: random.normal(size=shape) * (random.random((shape[0], 1)) < 0.7),
+    "constant": lambda random, shape: np.full(shape, 3.5),
+    "heavy tails": lambda random, shape: random.standard_cauchy(shape),
+    "mixed scales": lambda random, shape: random.normal(size=shape) * 10.0 ** random.integers(-9, 9, shape[1]),
+    "row scales": lambda random, shape: random.normal(size=shape) * 10.0 ** random.integers(-300, 140, (shape[0], 1)),
+    "one scale": lambda random, shape: random.normal(size=shape) * 10.0 ** random.choice([-320, -200, -160, -30, 30, 140]),
+    "clumps": lambda random, shape: random.normal(size=shape) + 1e5 * random.normal(size=(9, shape[1]))[random.integers(9, size=shape[0])],
+    "drift": lambda random, shape: np.cumsum(random.normal(size=shape), axis=0),
+    "shell": _shell,
+    "rounded against": _rounded_against,
+}
+
+
+def draw_data(random, dtypes=(np.float64, np.float32, np.uint8)):
+    """Rows and queries of a random kind, size and dtype."""
+    count = int(random.choice([1, 2, 15, 17, 33, 200, 700, 2500, 6000]))
+    width, queries = int(random.choice([1, 2, 3, 5, 8, 9, 16, 21, 70])), int(random.choice([1, 5, 40]))
+    table = DATA[random.choice(list(DATA))](random, (count + queries, width)).astype(float)
+    dtype = dtypes[random.integers(len(dtypes))]
+    if dtype is np.uint8:
+        table = np.abs(table * 20) % 256
+    table = np.clip(table, -1e38, 1e38).astype(dtype) if dtype is not np.float64 else table
+    X, Q = table[:count], table[count:]
+    return X, [Q, Q, X[:queries], Q + 1e6 * (random.random() - 0.5)][random.integers(4)]
+
+
+def check_collectors(random, index, Q, table):
+    """One of the collectors, with a radius that some distances equal."""
+    most = table.shape[1] - (Q is None)
+    if most and random.random() < 0.6:
+        check_nearest(index, Q, min(most, int(random.choice([1, 2, 10, 31, 33, 100, most]))), table)
+    else:
+        radii = np.sort(table, axis=1)[:, random.integers(min(table.shape[1], random.choice([3, 50, 10_000])))]
+        check_radius(index, Q, [radii, radii[0], 0][random.integers(3)], table)
+
+
+def check_euclidean_case(seed, algorithms=("brute", "kd_tree", "ball_tree", "auto"), **drawing):
+    from vicinal import Index
+
+    random = np.random.default_rng(seed)
+    X, Q = draw_data(random, **drawing)
+    options = {"leaf_size": [None, 1, 40, 1000][random.integers(4)], "n_jobs": int(random.choice([1, 2, 5]))}
+    index = Index(X, algorithm=str(random.choice(algorithms)), **options)
+    if len(X) <= 700 and random.random() < 0.3:
+        check_collectors(random, index, None, euclidean(X, X))
+    else:
+        check_collectors(random, index, Q, euclidean(Q, X))
