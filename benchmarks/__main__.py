@@ -41,7 +41,9 @@ def run_here(suite, arguments):
     from vicinal.runtime.target import INSTRUCTIONS, MACHINE
 
     tables = getattr(import_module(f"benchmarks.{SUITES[suite]}"), suite)(Options(arguments.data, arguments.match))
-    blas = sorted({f"{pool['internal_api']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool})
+    blas = sorted(
+        {f"{pool['internal_api']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool}
+    )
     missing = f" Missing: {', '.join(sorted(MISSING))}." if MISSING else ""
     conditions = f"Run on {os.cpu_count()} cores ({MACHINE[1]}, {INSTRUCTIONS}); BLAS: {', '.join(blas)}.{missing}"
     print("\n\n".join(filter(None, [*map(str, tables), conditions])))
@@ -59,7 +61,9 @@ def main():
             return run_here(suite, arguments)
         command = [sys.executable, "-m", "benchmarks", suite, "--here", "--match", arguments.match]
         command += ["--data", arguments.data] if arguments.data else []
-        tables = subprocess.run(command, env=environment(suite), check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
+        tables = subprocess.run(
+            command, env=environment(suite), check=True, stdout=subprocess.PIPE, encoding="utf-8"
+        ).stdout
         if not arguments.match:
             section = f"(?s)(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)"
             PAGE.write_text(re.sub(section, tables, PAGE.read_text("utf-8")), "utf-8")

@@ -7,7 +7,9 @@ import numpy as np
 
 
 def _clumps(random, count, width, clumps, spread):
-    return random.normal(size=(clumps, width))[random.integers(clumps, size=count)] * spread + random.normal(size=(count, width))
+    return random.normal(size=(clumps, width))[random.integers(clumps, size=count)] * spread + random.normal(
+        size=(count, width)
+    )
 
 
 def _surface(random, count, width):
@@ -24,7 +26,9 @@ GENERATORS = {
     "far clumps": lambda random, count, width: _clumps(random, count, width, 10, 1000),
     "heavy tails": lambda random, count, width: random.standard_t(3, (count, width)),
     "mixed scales": lambda random, count, width: random.normal(size=(count, width)) * np.geomspace(1, 1e6, width),
-    "outliers": lambda random, count, width: random.normal(size=(count, width)) * np.where(random.random((count, 1)) < 1e-3, 1e9, 1),
+    "outliers": lambda random, count, width: (
+        random.normal(size=(count, width)) * np.where(random.random((count, 1)) < 1e-3, 1e9, 1)
+    ),
     "surface": _surface,
     "plane": lambda random, count, width: random.random((count, 2)) @ random.normal(size=(2, width)),
 }

@@ -56,7 +56,11 @@ def check_distances(distances, X, Q, metric="euclidean", **parameters):
 
 
 def duration(seconds):
-    value, unit = next((seconds / size, unit) for size, unit in [(1, "s"), (1e-3, "ms"), (1e-6, "µs")] if seconds >= size or unit == "µs")
+    value, unit = next(
+        (seconds / size, unit)
+        for size, unit in [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
+        if seconds >= size or unit == "µs"
+    )
     return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
@@ -78,7 +82,9 @@ class Table:
         if peers:
             peer = min(peers, key=peers.get)
             self.ratios.append(peers[peer] / seconds[OURS])
-            self.rows.append([label, duration(seconds[OURS]), f"{duration(peers[peer])} {peer}", f"{self.ratios[-1]:.1f}×"])
+            self.rows.append(
+                [label, duration(seconds[OURS]), f"{duration(peers[peer])} {peer}", f"{self.ratios[-1]:.1f}×"]
+            )
             print(f"{self.title}:", *self.rows[-1], sep="  ", file=sys.stderr)
 
     def __str__(self):

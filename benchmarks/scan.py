@@ -70,7 +70,12 @@ def scan(options):
         builds = race({name: partial(SCANS[name], X) for name in searches})
         with_build.add(label, {name: seconds[name] + builds[name] for name in seconds})
         if len(X) >= 50_000:
-            seconds = race({name: partial(_one_by_one, searches[name], Q, workload.k) for name in {OURS, "faiss"} & searches.keys()})
+            seconds = race(
+                {
+                    name: partial(_one_by_one, searches[name], Q, workload.k)
+                    for name in {OURS, "faiss"} & searches.keys()
+                }
+            )
             single.add(label.replace(" 2,000", ""), {name: value / 10 for name, value in seconds.items()})
     return [batch, large_k, with_build, single]
 

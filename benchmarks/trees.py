@@ -68,8 +68,15 @@ def kd_tree(options):
 
 
 def ball_tree(options):
-    tables = {"scikit-learn": Table("Ball tree against scikit-learn's", "≥ 4×"), "pynear": Table("Ball tree against pynear", "> 1×")}
-    workloads = [Workload("uniform", 200_000, 3, queries=20_000), Workload("clustered", 100_000, 10), Workload("surface", 100_000, 32, queries=10_000)]
+    tables = {
+        "scikit-learn": Table("Ball tree against scikit-learn's", "≥ 4×"),
+        "pynear": Table("Ball tree against pynear", "> 1×"),
+    }
+    workloads = [
+        Workload("uniform", 200_000, 3, queries=20_000),
+        Workload("clustered", 100_000, 10),
+        Workload("surface", 100_000, 32, queries=10_000),
+    ]
     for workload, label, X, Q in options.each([*workloads, *map(Workload, ("bunny", "letter", "covtype"))]):
         searches = available(BALL_TREES, X)
         check_distances(searches[OURS](Q, workload.k)[0], X, Q)
@@ -99,12 +106,23 @@ def radius(options):
         index, low = vicinal.Index(X), X.shape[1] <= 16
         r = float(np.median(index.query(Q[::50], workload.k)[0][:, -1])) * (1 + 1e-7)
         peers = available({"napf": _napf_radius} if low else {"faiss": _faiss_radius}, X, Q, r)
-        peers["scikit-learn"] = partial(NearestNeighbors(n_jobs=-1).fit(X).radius_neighbors, Q, r)
+        peers["scikit-learn"] = partial(NearestNeighbors(n_jobs=-1).fit(X).radius_neighbors, Q, r, sort_results=True)
         ball_point = partial(KDTree(X).query_ball_point, r=r, workers=-1)
         np.testing.assert_array_equal(index.count(Q[:50], r), ball_point(Q[:50], return_length=True))
         label = label.replace("k=", "about ") + " found"
-        finding.add(label, race({OURS: partial(index.query_radius, Q, r), **peers} | ({"scipy": partial(ball_point, Q)} if low else {})))
-        counting.add(label, race({OURS: partial(index.count, Q, r)} | ({"scipy": partial(ball_point, Q, return_length=True)} if low else peers)))
+        finding.add(
+            label,
+            race(
+                {OURS: partial(index.query_radius, Q, r), **peers} | ({"scipy": partial(ball_point, Q)} if low else {})
+            ),
+        )
+        counting.add(
+            label,
+            race(
+                {OURS: partial(index.count, Q, r)}
+                | ({"scipy": partial(ball_point, Q, return_length=True)} if low else peers)
+            ),
+        )
     return [finding, counting]
 
 
@@ -126,13 +144,24 @@ def tree_details(options):
     X, Q = random.random((100_000, 3)), random.random((1, 3))
     for k in 1, 10:
         seconds = race({OURS: partial(vicinal.Index(X).query, Q, k), "scipy": partial(KDTree(X).query, Q, k)})
-        figures.add(f"one query, k={k}", "≥ 1.5× scipy", f"{seconds['scipy'] / seconds[OURS]:.1f}× ({seconds[OURS] * 1e6:.1f} µs)")
+        figures.add(
+            f"one query, k={k}",
+            "≥ 1.5× scipy",
+            f"{seconds['scipy'] / seconds[OURS]:.1f}× ({seconds[OURS] * 1e6:.1f} µs)",
+        )
     for algorithm, distinct in ("kd_tree", 4), ("kd_tree", 10_000), ("brute", 4):
         copies = X[random.integers(distinct, size=40_000)]
-        seconds = race({OURS: partial(_build_and_query, copies, algorithm), "distinct": partial(_build_and_query, X[:40_000], algorithm)})
+        seconds = race(
+            {
+                OURS: partial(_build_and_query, copies, algorithm),
+                "distinct": partial(_build_and_query, X[:40_000], algorithm),
+            }
+        )
         label = f"40,000 rows with {distinct:,} values ÷ distinct rows, {algorithm}, build included"
         figures.add(label, "≤ 2", f"{seconds[OURS] / seconds['distinct']:.2f}")
     for dtype in "float32", "float64":
         X = random.random((1_000_000, 3), dtype)
-        figures.add(f"index ÷ input, 1,000,000 × 3 {dtype}", "≤ 2", f"{traced(partial(vicinal.Index, X))[1] / X.nbytes:.2f}")
+        figures.add(
+            f"index ÷ input, 1,000,000 × 3 {dtype}", "≤ 2", f"{traced(partial(vicinal.Index, X))[1] / X.nbytes:.2f}"
+        )
     return [figures]

@@ -75,8 +75,12 @@ DATA = {
     "heavy tails": lambda random, shape: random.standard_cauchy(shape),
     "mixed scales": lambda random, shape: random.normal(size=shape) * 10.0 ** random.integers(-9, 9, shape[1]),
     "row scales": lambda random, shape: random.normal(size=shape) * 10.0 ** random.integers(-300, 140, (shape[0], 1)),
-    "one scale": lambda random, shape: random.normal(size=shape) * 10.0 ** random.choice([-320, -200, -160, -30, 30, 140]),
-    "clumps": lambda random, shape: random.normal(size=shape) + 1e5 * random.normal(size=(9, shape[1]))[random.integers(9, size=shape[0])],
+    "one scale": lambda random, shape: (
+        random.normal(size=shape) * 10.0 ** random.choice([-320, -200, -160, -30, 30, 140])
+    ),
+    "clumps": lambda random, shape: (
+        random.normal(size=shape) + 1e5 * random.normal(size=(9, shape[1]))[random.integers(9, size=shape[0])]
+    ),
     "drift": lambda random, shape: np.cumsum(random.normal(size=shape), axis=0),
     "shell": _shell,
     "rounded against": _rounded_against,

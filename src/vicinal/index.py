@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -14,10 +15,10 @@ from vicinal.runtime.pointers import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import Report, check_n_jobs, ignore, split, with_progress
 from vicinal.search.choice import ALGORITHMS, build_search
-from vicinal.search.collectors import NOT_STORED, Collector, Count, Nearest, Within
+from vicinal.search.collectors import NEIGHBOUR_BYTES, NOT_STORED, Collector, Nearest
+from vicinal.search.radius import count_within, find_within
 
 BLOCK_NEIGHBOURS = 2**20  # in one block of `query_blocks`
-NEIGHBOUR_BYTES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,17 @@ class Index:
     array([2])
     """
 
-    def __init__(self, X: ArrayLike, metric: Any = "euclidean", *, algorithm: str = "auto", leaf_size: int | None = None, metric_params: dict[str, Any] | None = None, n_jobs: int | None = None, copy: bool = True) -> None:
+    def __init__(
+        self,
+        X: ArrayLike,
+        metric: Any = "euclidean",
+        *,
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        copy: bool = True,
+    ) -> None:
         if algorithm not in ALGORITHMS:
             raise ValueError(f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, not {algorithm!r}")
         if leaf_size is not None and not _is_count(leaf_size):
@@ -148,7 +159,7 @@ class Index:
         k = self._check_k(k, table)
         require_memory(count * k * NEIGHBOUR_BYTES, "neighbours", count * k, "Lower k, or use query_blocks")
         nearest = Nearest.empty(count, k, first_row)
-        with_progress(lambda report: self._fill(nearest, table, report), count, progress)
+        with_progress(lambda report: self._fill(table, nearest, None, report), count, progress)
         return nearest.distances, nearest.rows
 
     def query_blocks(self, Q: ArrayLike | None = None, k: int = 1) -> Iterator[tuple[slice, Array, Array]]:
@@ -164,7 +175,7 @@ class Index:
         k = self._check_k(k, table)
         for block in split(count, BLOCK_NEIGHBOURS // k, 1):
             nearest = Nearest.empty(block.stop - block.start, k, first_row + block.start)
-            self._fill(nearest, table, ignore, block if block.stop - block.start < count else None)
+            self._fill(table, nearest, range(count)[block] if len(nearest.rows) < count else None, ignore)
             yield block, nearest.distances, nearest.rows
 
     def count(self, Q: ArrayLike | None, r: ArrayLike, *, progress: bool = False) -> Array:
@@ -176,10 +187,9 @@ class Index:
         -------
         int64 ndarray of shape (n_queries,)
         """
-        table, count, first_row = self._read(Q)
-        counted = Count(_as_radii(r, count), np.zeros(count, np.int64), first_row)
-        with_progress(lambda report: self._fill(counted, table, report), count, progress)
-        return counted.counts
+        table, count, _ = self._read(Q)
+        arguments = partial(self._fill, table), _as_radii(r, count), _own_rows(table, count)
+        return with_progress(partial(count_within, *arguments, None), count, progress)
 
     def query_radius(self, Q: ArrayLike | None, r: ArrayLike, *, progress: bool = False) -> Neighborhoods:
         """Find the rows within distance r, inclusive.
@@ -190,7 +200,7 @@ class Index:
             The queries. None stands for each stored row, which is left out of its own answer by row number.
         r : float or array-like of shape (n_queries,)
         progress : bool, default=False
-            Show progress bars on standard error: one for counting, one for collecting.
+            Show a progress bar on standard error. It counts each query twice, as some need a second pass.
 
         Returns
         -------
@@ -201,13 +211,9 @@ class Index:
         MemoryError
             If the result would not fit in the available memory. It is counted first.
         """
-        table, count, first_row = self._read(Q)
-        counts = self.count(table, r, progress=progress)
-        total = int(counts.sum())
-        require_memory(total * NEIGHBOUR_BYTES, "neighbours", total, "Lower the radius, send fewer queries, or use count")
-        found = Within.empty(_as_radii(r, count), counts, first_row)
-        with_progress(lambda report: self._fill(found, table, report), count, progress)
-        return Neighborhoods(found.offsets, found.distances, found.rows)
+        table, count, _ = self._read(Q)
+        arguments = partial(self._fill, table), _as_radii(r, count), _own_rows(table, count)
+        return Neighborhoods(*with_progress(partial(find_within, *arguments, self.n_jobs), 2 * count, progress))
 
     def _read(self, Q: Any) -> tuple[Any, int, int]:
         """The queries as a table, their number, and the stored row that the first one is."""
@@ -226,18 +232,23 @@ class Index:
             raise ValueError(f"k is {k}, but the index has only {self.shape[0]} rows{own}")
         return int(k)
 
-    def _fill(self, collector: Collector, table: Any, report: Report, part: slice | None = None) -> None:
-        """Answer all the queries, or a part of them."""
+    def _fill(self, table: Any, collector: Collector, chosen: range | Array | None, report: Report) -> None:
+        """Answer the chosen queries, or all of them."""
         search = self._search
-        if table is None and part is None:
+        if table is None and chosen is None:
             return search.search_stored(collector, self.n_jobs, report)
-        first, stop = (0, table.shape[0]) if part is None else (part.start, part.stop)
+        numbers = range(table.shape[0]) if chosen is None else chosen
 
         def queries(block: slice) -> Array:
-            block = slice(first + block.start, first + block.stop)
-            return search.as_queries(search.rows(block)) if table is None else as_float64(table[block], "Q", block.start)
+            some = numbers[block]
+            picked = slice(some.start, some.stop) if isinstance(some, range) else some
+            return search.as_queries(search.rows(picked)) if table is None else as_float64(table[picked], "Q", some)
 
-        search.search(queries, stop - first, collector, self.n_jobs, report)
+        search.search(queries, len(numbers), collector, self.n_jobs, report)
+
+
+def _own_rows(table: Any, count: int) -> Array:
+    return np.arange(count) if table is None else np.full(count, -1)
 
 
 def _as_radii(r: ArrayLike, count: int) -> Array:

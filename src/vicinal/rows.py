@@ -13,6 +13,7 @@ from vicinal.runtime.vectors import absolute, bits
 LARGEST_VALUE = 1e150  # with MOST_COLUMNS, no sum of squares overflows
 MOST_COLUMNS = 2**24
 MOST_ROWS = 2**31 - 2**20  # row numbers are int32 inside kernels, with room for padding
+RowNumbers = range | Array  # what a block's rows are called in errors
 
 
 def as_table(values: Any, name: str) -> Array:
@@ -44,31 +45,31 @@ def _all_in_range(block: Array) -> bool:
     return good == 0xFFFF
 
 
-def _refuse(bad: Array, block: Array, name: str, first_row: int, advice: str) -> None:
+def _refuse(bad: Array, block: Array, name: str, numbers: RowNumbers, advice: str) -> None:
     row, column = np.argwhere(bad)[0]
     value = block[row, column]
     shown = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else str(value)
-    raise ValueError(f"{name} has {shown} in row {first_row + row}, column {column}: {advice}")
+    raise ValueError(f"{name} has {shown} in row {numbers[row]}, column {column}: {advice}")
 
 
-def as_float64(block: Array, name: str, first_row: int) -> Array:
+def as_float64(block: Array, name: str, numbers: RowNumbers) -> Array:
     """A float64 copy of some rows, every value of which is exact and in range."""
     exact = block.astype(np.float64, order="C")
     if not _all_in_range(exact):
         advice = f"values must be finite and at most {LARGEST_VALUE:g} in size"
-        _refuse(~(np.abs(exact) <= LARGEST_VALUE), block, name, first_row, advice)
+        _refuse(~(np.abs(exact) <= LARGEST_VALUE), block, name, numbers, advice)
     if block.itemsize > 8 or (block.itemsize == 8 and block.dtype.kind != "f" and np.abs(exact).max() >= 2**53):
         with np.errstate(invalid="ignore"):
             rounded = exact.astype(block.dtype) != block
         if rounded.any():
             advice = "float64 cannot hold it exactly. Subtract an offset, or accept the rounding with astype(float)"
-            _refuse(rounded, block, name, first_row, advice)
+            _refuse(rounded, block, name, numbers, advice)
     return exact
 
 
-def check_values(block: Array, name: str, first_row: int) -> None:
+def check_values(block: Array, name: str, numbers: RowNumbers) -> None:
     if block.dtype.kind != "f" or block.itemsize > 8 or not _in_range(block):
-        as_float64(block, name, first_row)
+        as_float64(block, name, numbers)
 
 
 def _in_range(block: Array) -> bool:
@@ -91,7 +92,12 @@ def checked_rows(table: Array, name: str, n_jobs: int | None) -> Array:
     """The table's rows, checked, in a dtype and layout that kernels read. They are copied only to convert them."""
     dtype = stored_dtype(table.dtype)
     if table.dtype.kind == "f" or table.itemsize >= 8:
-        map_blocks(lambda block: check_values(table[block], name, block.start), len(table), 4 * table.shape[1], n_jobs)
+        map_blocks(
+            lambda block: check_values(table[block], name, range(len(table))[block]),
+            len(table),
+            4 * table.shape[1],
+            n_jobs,
+        )
     return read_only(np.require(table, dtype, "CA"))
 
 

@@ -35,20 +35,30 @@ class Pair:
 
     def stored(self, axis: int) -> Vector:
         """The stored side's value on one axis."""
-        raise NotImplementedError
+        return convert(load(self.x + axis * BLOCK, BLOCK), np.float64)
 
     def pick(self, values: Pointer, axis: int) -> Vector:
         """Inside a term: its share of per-axis values, which are padded to a multiple of `PARTIAL_SUMS`."""
         return values[axis]
 
     def total(self, terms: Terms) -> Vector:
+        """Axis after axis. Beyond `PARTIAL_SUMS` axes this is not the fixed order, and is good only for bounds."""
         total = full(0.0, BLOCK)
-        for first in range(minimum(self.width, PARTIAL_SUMS)):
-            partial = terms.term(self.stored(first), full(self.y[first], BLOCK), self, first)
-            for axis in range(first + PARTIAL_SUMS, self.width, PARTIAL_SUMS):
-                partial = terms.add(partial, terms.term(self.stored(axis), full(self.y[axis], BLOCK), self, axis))
-            total = terms.add(total, partial)
+        for axis in range(self.width):
+            total = terms.add(total, self.term(terms, axis))
         return total
+
+    def term(self, terms: Terms, axis: int) -> Vector:
+        return terms.term(self.stored(axis), full(self.y[axis], BLOCK), self, axis)
+
+
+@record
+class RoughPair(Pair):
+    """A block, summed the quick way."""
+
+    x: Pointer
+    y: Pointer
+    width: int
 
 
 @record
@@ -57,8 +67,14 @@ class BlockPair(Pair):
     y: Pointer
     width: int
 
-    def stored(self, axis: int) -> Vector:
-        return convert(load(self.x + axis * BLOCK, BLOCK), np.float64)
+    def total(self, terms: Terms) -> Vector:
+        total = full(0.0, BLOCK)
+        for first in range(minimum(self.width, PARTIAL_SUMS)):
+            partial = self.term(terms, first)
+            for step in range(1, (self.width - first + PARTIAL_SUMS - 1) >> 3):
+                partial = terms.add(partial, self.term(terms, first + step * PARTIAL_SUMS))
+            total = terms.add(total, partial)
+        return total
 
 
 @record

@@ -33,6 +33,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def specialised(function: Function, arguments: tuple[Any, ...]) -> Function:
+    """A kernel's code for arguments of exactly these types. Nothing checks them, which saves microseconds a call."""
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
 class _Fragment(JITCodeLibrary):
     """Code that is only ever linked into kernels. Numba would optimise and assemble it again at each level of calls."""
 
@@ -71,6 +76,7 @@ def _template(function: Callable[..., Any], inlined: bool) -> type:
     @lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         fragment = _compile_fragment(function, signature.args, inlined)
+        builder.function.attributes.add("optsize")  # loops here are short or vectorised by hand: unrolling only costs
         context.add_linking_libs([fragment.library])
         return context.call_internal(builder, fragment.fndesc, signature, values)
 

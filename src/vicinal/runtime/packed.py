@@ -15,7 +15,9 @@ LARGEST_SIGNED_BYTE = 127 if HAS_VNNI else 63
 
 
 def _view(builder: Any, vector: Any, element: Any) -> Any:
-    return builder.bitcast(vector, ir.VectorType(element, vector.type.count * vector.type.element.width // element.width))
+    return builder.bitcast(
+        vector, ir.VectorType(element, vector.type.count * vector.type.element.width // element.width)
+    )
 
 
 def _by_register(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,13 +41,17 @@ def _x86(name: str) -> str:
 
 
 def _dot_vnni(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    return call_llvm(builder, _x86("vpdpbusd"), total.type, total, _view(builder, unsigned, I8), _view(builder, signed, I8))
+    return call_llvm(
+        builder, _x86("vpdpbusd"), total.type, total, _view(builder, unsigned, I8), _view(builder, signed, I8)
+    )
 
 
 def _dot_avx(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     ones = repeat(builder, I16(1), REGISTER_BYTES // 2)
     bytes_to_pairs, pairs_to_words = ("pmaddubs.w", "pmaddw.d") if HAS_AVX512 else ("pmadd.ub.sw", "pmadd.wd")
-    pairs = call_llvm(builder, _x86(bytes_to_pairs), ones.type, _view(builder, unsigned, I8), _view(builder, signed, I8))
+    pairs = call_llvm(
+        builder, _x86(bytes_to_pairs), ones.type, _view(builder, unsigned, I8), _view(builder, signed, I8)
+    )
     return builder.add(total, call_llvm(builder, _x86(pairs_to_words), total.type, pairs, ones))
 
 

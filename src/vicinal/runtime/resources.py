@@ -19,4 +19,6 @@ def _available_bytes() -> int:
 
 def require_memory(size: int, things: str, count: int, advice: str) -> None:
     if size > ALWAYS_FITS and size > (available := _available_bytes()):
-        raise MemoryError(f"{count:,} {things} need {size / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are available. {advice}")
+        raise MemoryError(
+            f"{count:,} {things} need {size / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are available. {advice}"
+        )

@@ -268,6 +268,8 @@ def sum_in_order(_: Any, vector: Any) -> Any:
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         kind = values[0].type
-        return call_llvm(builder, f"llvm.vector.reduce.fadd.{suffix(kind)}", kind.element, kind.element(-0.0), values[0])
+        return call_llvm(
+            builder, f"llvm.vector.reduce.fadd.{suffix(kind)}", kind.element, kind.element(-0.0), values[0]
+        )
 
     return vector.dtype(vector), emit

@@ -35,16 +35,25 @@ class Search:
     def largest_block(self, collector: Collector, workspace: int) -> int:
         raise NotImplementedError
 
-    def search_block(self, queries: Array, collector: Collector, report: Report) -> float:
-        """Fill the collector. Returns the work that was counted, weighted to be about nanoseconds."""
+    def search_block(self, queries: Array, collector: Collector, report: Report) -> float | None:
+        """Fill the collector. Those that "auto" probes return the work counted, weighted to be about nanoseconds."""
         raise NotImplementedError
 
     def search(self, queries: Queries, count: int, collector: Collector, n_jobs: int | None, report: Report) -> None:
+        if count == 1:
+            self.search_block(queries(slice(0, 1)), collector, report)
+            return
+
         def search_block(block: slice, report: Report) -> None:
             self.search_block(queries(block), collector.part(block), report)
 
         threads = thread_count(n_jobs, count * self.cost(collector))
-        run(search_block, split(count, self.largest_block(collector, WORKSPACE_BYTES // threads), threads), threads, report)
+        run(
+            search_block,
+            split(count, self.largest_block(collector, WORKSPACE_BYTES // threads), threads),
+            threads,
+            report,
+        )
 
     def search_stored(self, collector: Collector, n_jobs: int | None, report: Report) -> None:
         """Search with every stored row as a query."""

@@ -66,7 +66,18 @@ class QueryCodes:
 
 
 @kernel
-def _encode(space: Metric, sieve: Filter, points: Array, positions: Array, homes: Array, centres: Array, words: Array, terms: Array, staging: QueryCodes, radii: Array) -> None:
+def _encode(
+    space: Metric,
+    sieve: Filter,
+    points: Array,
+    positions: Array,
+    homes: Array,
+    centres: Array,
+    words: Array,
+    terms: Array,
+    staging: QueryCodes,
+    radii: Array,
+) -> None:
     width, staged = points.shape[1], staging.codes(0)
     count = sieve.words(width)
     for i in range(len(points)):
@@ -91,7 +102,9 @@ def _assign(sieve: Filter, seeds: Cells, points: Array, staging: QueryCodes, hom
             members[member] = minimum(member, present - 1)
         for member in range(present):
             point, staged = pointer(points, first + member), staging.codes(member)
-            gaps[first + member] = sieve.encode_query(point, pointer(seeds.centres, 0), width, staged.words, staged.terms)
+            gaps[first + member] = sieve.encode_query(
+                point, pointer(seeds.centres, 0), width, staged.words, staged.terms
+            )
         score(sieve, sieve.words(width), seeds.codes(), 0, count, staging.codes(0), members, keys)
         for member in range(present):
             own, home = keys + member * SEGMENT_ROWS, 0
@@ -149,10 +162,16 @@ class CellBuilder:
         return np.array([sample[rows[: len(rows) - len(rows) // 4]].mean(axis=0) for rows in members])
 
     def _nearest(self, centres: Array, embed: Embed, count: int) -> tuple[Array, Array]:
-        seeds, homes, gaps = self._single_cell(centres.__getitem__, len(centres)), np.empty(count, np.int64), np.empty(count)
+        seeds, homes, gaps = (
+            self._single_cell(centres.__getitem__, len(centres)),
+            np.empty(count, np.int64),
+            np.empty(count),
+        )
 
         def assign(block: slice) -> None:
-            _assign(self.sieve, seeds, embed(block), QueryCodes.empty(TILE_QUERIES, self._words), homes[block], gaps[block])
+            _assign(
+                self.sieve, seeds, embed(block), QueryCodes.empty(TILE_QUERIES, self._words), homes[block], gaps[block]
+            )
 
         map_blocks(assign, count, 16 * self._width + 256, self._n_jobs)
         return homes, gaps
@@ -173,10 +192,23 @@ class CellBuilder:
 
         def encode(block: slice) -> None:
             chosen, staging = order[block], QueryCodes.empty(1, self._words)
-            _encode(self._space, self.sieve, embed(chosen), positions[block], homes[chosen], centres, words, terms, staging, radii)
+            _encode(
+                self._space,
+                self.sieve,
+                embed(chosen),
+                positions[block],
+                homes[chosen],
+                centres,
+                words,
+                terms,
+                staging,
+                radii,
+            )
 
         map_blocks(encode, len(homes), 16 * self._width + 256, self._n_jobs)
-        starts = np.concatenate([*(np.arange(end - size, end, step) for end, size in zip(ends, padded, strict=True)), [total]])
+        starts = np.concatenate(
+            [*(np.arange(end - size, end, step) for end, size in zip(ends, padded, strict=True)), [total]]
+        )
         inner, outer = np.fmin.reduceat(radii, starts[:-1]), np.fmax.reduceat(radii, starts[:-1])
         return Cells(centres, np.searchsorted(starts, np.append(0, ends)), starts, inner, outer, rows, words, terms)
 

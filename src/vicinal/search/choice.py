@@ -12,19 +12,20 @@ from vicinal.search.base import Search
 from vicinal.search.collectors import NOT_STORED, Nearest
 from vicinal.search.distinct import Distinct, has_many_copies
 from vicinal.search.scan import Scan
-from vicinal.search.tree import Tree
+from vicinal.search.tree import Tree, block_cost
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 PROBES, PROBE_K = 48, 10
-SCAN_OVERHEAD = 700  # nanoseconds that the scan spends on a query beyond what a tree does, whatever the data
 
 
-def build_search(algorithm: str, metric: Metric, points: Array, borrowed: bool, leaf_size: int | None, n_jobs: int | None) -> Search:
+def build_search(
+    algorithm: str, metric: Metric, points: Array, borrowed: bool, leaf_size: int | None, n_jobs: int | None
+) -> Search:
     """Arrange the points for searching. If they are `borrowed`, the result keeps no reference to them."""
     if has_many_copies(points):
         return Distinct(points, lambda distinct: build_search(algorithm, metric, distinct, False, leaf_size, n_jobs))
 
-    def tree(name: str) -> Search:
+    def tree(name: str) -> Tree:
         return Tree(name, metric, points if metric.space is metric else owned(), leaf_size, n_jobs)
 
     def owned() -> Array:
@@ -41,16 +42,22 @@ def build_search(algorithm: str, metric: Metric, points: Array, borrowed: bool, 
         return Scan(metric, owned(), n_jobs)
     kd_tree = tree("kd_tree")
     tree_work = _probe(kd_tree, points)
-    if tree_work <= SCAN_OVERHEAD:
+    if tree_work <= 1.5 * _scan_overhead(width):
         return kd_tree
     scan = Scan(metric, owned(), n_jobs)
-    return kd_tree if tree_work <= SCAN_OVERHEAD + _probe(scan, points) else scan
+    return kd_tree if tree_work <= _scan_overhead(width) + _probe(scan, points) else scan
 
 
-def _probe(search: Search, points: Array) -> float:
+def _scan_overhead(width: int) -> float:
+    """About the nanoseconds that the scan spends on a query outside its count, beyond what a tree does."""
+    return 800 + 20 * width
+
+
+def _probe(search: Scan | Tree, points: Array) -> float:
     """The mean work for a query like the data."""
     queries = search.as_queries(points[np.random.default_rng(0).integers(len(points), size=PROBES)])
-    return search.search_block(queries, Nearest.empty(PROBES, min(PROBE_K + 1, len(points)), NOT_STORED), ignore) / PROBES
+    nearest = Nearest.empty(PROBES, min(PROBE_K + 1, len(points)), NOT_STORED)
+    return search.search_block(queries, nearest, ignore) / PROBES
 
 
 def _tree_may_win(metric: Metric, points: Array) -> bool:
@@ -65,4 +72,4 @@ def _tree_may_win(metric: Metric, points: Array) -> bool:
     squares = np.sort(lengths[:16, None] + lengths - 2 * np.einsum("ij,kj->ik", sample[:16], sample), axis=1)
     growth = np.sort((squares[:, 16] + 1e-15) / (np.abs(squares[:, 2]) + 1e-15))[8]  # of the square, for 8× the rows
     dimension = min(width, 2 * math.log(8) / math.log(max(growth, 1.01)))
-    return min(count / 16, 4 + 1.5**dimension) * (6 + 0.6 * width) < SCAN_OVERHEAD + count * (width + 32) / 400
+    return min(count / 16, 4 + 1.5**dimension) * block_cost(width) < _scan_overhead(width) + count * (width + 32) / 400

@@ -3,17 +3,16 @@
 For each query an algorithm starts from `first_bound`, piles up measured rows that are within the bound, lets the
 collector `settle` the pile, which may empty it or tighten the bound, and at last hands it to `finish`. After `settle` a
 pile holds at most `capacity` entries.
-
-Where stored rows are the queries, query i is row `first_row + i` and is left out of its own answer.
 """
 
 import numpy as np
 
 from vicinal.runtime.jit import inline, record
 from vicinal.runtime.pointers import Array, Pointer, pointer
-from vicinal.runtime.vectors import minimum
-from vicinal.search.piles import Pile, arrange
+from vicinal.runtime.vectors import Vector, minimum, smallest_lane
+from vicinal.search.piles import Pile, arrange, bring_first, is_rising
 
+NEIGHBOUR_BYTES = 16
 NOT_STORED = -(2**62)  # a `first_row` that no query number brings up to a real row
 
 
@@ -32,8 +31,12 @@ class Collector:
     def first_bound(self, query: int) -> float:
         raise NotImplementedError
 
+    def bound_given(self, distances: Vector, bound: float) -> float:
+        """The bound, tightened by a block of measured rows if that is cheap."""
+        return bound
+
     def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        return count, bound
+        raise NotImplementedError
 
     def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
         pass
@@ -51,6 +54,8 @@ def _write(pile: Pile, count: int, skipped_row: int, distances: Pointer, rows: P
 
 @record
 class Nearest(Collector):
+    """Keeps the k nearest. Where stored rows are the queries, query i is row `first_row + i`, and is left out."""
+
     distances: Array
     rows: Array
     first_row: int
@@ -71,77 +76,73 @@ class Nearest(Collector):
     def first_bound(self, query: int) -> float:
         return np.inf
 
+    def bound_given(self, distances: Vector, bound: float) -> float:
+        return minimum(smallest_lane(distances), bound) if self.needed() == 1 else bound
+
     def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
         needed = self.needed()
         if count < needed:
             return count, bound
-        arrange(pile, spare, count, needed - 1, needed)
+        if needed == 1:
+            bring_first(pile, count)
+        else:
+            arrange(pile, spare, count, needed - 1, needed)
         return needed, pile.keys[needed - 1]
 
     def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
-        arrange(pile, spare, count, 0, self.needed())
+        if count > self.needed() or not is_rising(pile, count):
+            arrange(pile, spare, count, 0, self.needed())
         distances, rows = pointer(self.distances, query), pointer(self.rows, query)
         _write(pile, count, self.first_row + query, distances, rows, self.rows.shape[1])
 
 
 @record
-class Count(Collector):
-    radii: Array
-    counts: Array  # zeros at first
-    first_row: int
-
-    def capacity(self) -> int:
-        return 0
-
-    def part(self, block: slice) -> "Count":
-        return Count(self.radii[block], self.counts[block], self.first_row + block.start)
-
-    def first_bound(self, query: int) -> float:
-        return self.radii[query]
-
-    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        others = count
-        if self.first_row >= 0:
-            for entry in range(count):
-                others -= pile.rows[entry] == self.first_row + query
-        pointer(self.counts, 0)[query] += others
-        return 0, bound
-
-
-@record
 class Within(Collector):
-    """Keeps the rows within a radius. Their counts must be known, so that the result is allocated once."""
+    """Counts the rows within a radius, and keeps them for each query whose room they fit."""
 
     radii: Array
-    offsets: Array
+    own_rows: Array  # the row to leave out of each answer, or -1
+    starts: Array  # of each query's room in `distances` and `rows`
+    rooms: Array
+    counts: Array  # zeros at first
     distances: Array
     rows: Array
-    first_row: int
 
     @staticmethod
-    def empty(radii: Array, counts: Array, first_row: int) -> "Within":
-        offsets = np.zeros(len(counts) + 1, np.int64)
-        np.cumsum(counts, out=offsets[1:])
-        return Within(radii, offsets, np.empty(offsets[-1]), np.empty(offsets[-1], np.int64), first_row)
+    def empty(radii: Array, own_rows: Array, rooms: Array) -> "Within":
+        total, counts = rooms.sum(), np.zeros(len(rooms), np.int64)
+        return Within(
+            radii, own_rows, np.cumsum(rooms) - rooms, rooms, counts, np.empty(total), np.empty(total, np.int64)
+        )
 
     def capacity(self) -> int:
-        return int((self.offsets[1:] - self.offsets[:-1]).max(initial=0)) + 1
+        return int(self.rooms.max(initial=0)) + 1
 
     def part(self, block: slice) -> "Within":
-        offsets = self.offsets[block.start : block.stop + 1]
-        return Within(self.radii[block], offsets, self.distances, self.rows, self.first_row + block.start)
+        per_query = self.radii[block], self.own_rows[block], self.starts[block], self.rooms[block], self.counts[block]
+        return Within(*per_query, self.distances, self.rows)
 
     def first_bound(self, query: int) -> float:
-        return self.radii[query]
+        return pointer(self.radii, query)[0]
+
+    def tally(self, query: int, pile: Pile, count: int) -> None:
+        own_row, others = pointer(self.own_rows, query)[0], count
+        for entry in range(count if own_row >= 0 else 0):
+            others -= pile.rows[entry] == own_row
+        pointer(self.counts, query)[0] += others
 
     def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        # Stays in bounds even if another thread changed the queries after they were counted.
-        return minimum(count, self.offsets[query + 1] - self.offsets[query] + 1), bound
+        if count <= pointer(self.rooms, query)[0] + 1:
+            return count, bound
+        self.tally(query, pile, count)
+        return 0, bound
 
     def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
-        arrange(pile, spare, count, 0, count)
-        start, end = self.offsets[query], self.offsets[query + 1]
-        _write(pile, count, self.first_row + query, pointer(self.distances, start), pointer(self.rows, start), end - start)
+        self.tally(query, pile, count)
+        start, room = self.starts[query], self.rooms[query]
+        if self.counts[query] <= room:
+            arrange(pile, spare, count, 0, count)
+            _write(pile, count, self.own_rows[query], pointer(self.distances, start), pointer(self.rows, start), room)
 
 
 def merge_nearest(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:

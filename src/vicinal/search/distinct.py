@@ -12,13 +12,14 @@ from vicinal.runtime.pointers import Array, Pointer, pointer
 from vicinal.runtime.threads import Report, ignore, split
 from vicinal.runtime.vectors import bits, convert, lane_numbers, minimum, reinterpret, sum_lanes
 from vicinal.search.base import Search
-from vicinal.search.collectors import NOT_STORED, Collector, Count, Nearest, Within
+from vicinal.search.collectors import NOT_STORED, Collector, Nearest, Within
 from vicinal.search.piles import Piles
+from vicinal.search.radius import find_within
 
 MANY_COPIES = 8
 GOLDEN = -0x61C8864680B583EB  # an odd multiplier whose bits are well mixed
 CHUNK = 256  # copies piled up between settlings
-BLOCK_NEIGHBOURS = 2**20
+BLOCK_NEIGHBOURS = 2**22
 
 
 @inline
@@ -69,13 +70,15 @@ def has_many_copies(points: Array) -> bool:
 
 
 @kernel
-def _expand(found: Within, starts: Array, members: Array, collector: Collector, piles: Piles) -> None:
+def _expand(
+    offsets: Array, distances: Array, groups: Array, starts: Array, members: Array, collector: Collector, piles: Piles
+) -> None:
     """Hand the collector the copies of each distinct row that was found, nearest first."""
     pile, spare, needed = piles.get(0), piles.get(1), collector.needed()
-    for query in range(len(found.offsets) - 1):
+    for query in range(len(offsets) - 1):
         count, bound = 0, collector.first_bound(query)
-        for entry in range(found.offsets[query], found.offsets[query + 1]):
-            distance, start, end = found.distances[entry], starts[found.rows[entry]], starts[found.rows[entry] + 1]
+        for entry in range(offsets[query], offsets[query + 1]):
+            distance, start, end = distances[entry], starts[groups[entry]], starts[groups[entry] + 1]
             if distance > bound:
                 break
             end = minimum(end, start + needed) if needed else end  # later copies lose the tie
@@ -107,19 +110,23 @@ class Distinct(Search):
     def largest_block(self, collector: Collector, workspace: int) -> int:
         return min(self._inner.largest_block(collector, workspace // 2), workspace // (32 * collector.capacity() + 512))
 
-    def search_block(self, queries: Array, collector: Collector, report: Report) -> float:
-        count, piles = len(queries), Piles.empty(2, collector.capacity() + CHUNK)
-        if not isinstance(collector, Count | Within):
-            k = min(collector.needed(), self._inner.size)
-            nearest = Nearest.empty(count, k, NOT_STORED)
-            work = self._inner.search_block(queries, nearest, report)
-            found = Within(np.empty(0), np.arange(count + 1) * k, nearest.distances.ravel(), nearest.rows.ravel(), NOT_STORED)
-            _expand(found, self._starts, self._members, collector, piles)
-            return work
-        counted = Count(collector.radii, np.zeros(count, np.int64), NOT_STORED)
-        work = self._inner.search_block(queries, counted, ignore)
-        for block in split(count, BLOCK_NEIGHBOURS // (1 + int(counted.counts.max())), 1):
-            found = Within.empty(collector.radii[block], counted.counts[block], NOT_STORED)
-            work += self._inner.search_block(queries[block], found, report)
-            _expand(found, self._starts, self._members, collector.part(block), piles)
-        return work
+    def search_block(self, queries: Array, collector: Collector, report: Report) -> None:
+        piles = Piles.empty(2, collector.capacity() + CHUNK)
+        if isinstance(collector, Within):
+            # Even if every distinct row is in reach, a block's intermediate result stays small.
+            for block in split(len(queries), BLOCK_NEIGHBOURS // self._inner.size, 1):
+                found = self._groups_within(queries[block], collector.radii[block])
+                _expand(*found, self._starts, self._members, collector.part(block), piles)
+                report(block.stop - block.start)
+        else:
+            nearest = Nearest.empty(len(queries), k := min(collector.needed(), self._inner.size), NOT_STORED)
+            self._inner.search_block(queries, nearest, report)
+            found = np.arange(len(queries) + 1) * k, nearest.distances.ravel(), nearest.rows.ravel()
+            _expand(*found, self._starts, self._members, collector, piles)
+
+    def _groups_within(self, queries: Array, radii: Array) -> tuple[Array, Array, Array]:
+        def fill(within: Within, chosen: Array | None, report: Report) -> None:
+            picked = queries if chosen is None else queries[chosen]
+            self._inner.search(picked.__getitem__, len(picked), within, 1, report)
+
+        return find_within(fill, radii, np.full(len(radii), -1), 1, ignore)

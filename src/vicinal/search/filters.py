@@ -82,7 +82,9 @@ def query_stride(words: int) -> int:
 
 
 @subroutine
-def score(sieve: Filter, words: int, rows: Codes, start: int, end: int, encoded: Codes, queries: Pointer, keys: Pointer) -> None:
+def score(
+    sieve: Filter, words: int, rows: Codes, start: int, end: int, encoded: Codes, queries: Pointer, keys: Pointer
+) -> None:
     """Write the keys of rows `start` to `end` for `TILE_QUERIES` queries, `SEGMENT_ROWS` apart."""
     stride = query_stride(words)
     for block in range(start, end, TILE_ROWS):
@@ -128,7 +130,9 @@ def _upper_half(value: float) -> int:
 
 
 @subroutine
-def _quantise(point: Pointer, centre: Pointer, width: int, zoom: float, levels: int, zero: int, words: Pointer) -> tuple[float, float, float, float]:
+def _quantise(
+    point: Pointer, centre: Pointer, width: int, zoom: float, levels: int, zero: int, words: Pointer
+) -> tuple[float, float, float, float]:
     """Round to `step` times a byte. Returns the step, the squared length, the rounding's length and the bytes' sum."""
     peak = squares = errors = sums = full(0.0, AXES)
     for axis in range(0, width, AXES):

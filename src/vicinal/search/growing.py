@@ -27,12 +27,26 @@ def _fill_leaf(leaves: Leaves, points: Array, start: int, end: int, rows: Pointe
 
 
 @kernel
-def _grow(space: Metric, shape: Shape, leaves: Leaves, points: Array, root: int, top: int, bottom: int, keys: Array, spare: Piles, room: Array) -> None:
+def _grow(
+    space: Metric,
+    shape: Shape,
+    leaves: Leaves,
+    points: Array,
+    root: int,
+    top: int,
+    bottom: int,
+    keys: Array,
+    spare: Piles,
+    room: Array,
+) -> None:
     """Enclose and split the nodes under `root`, from its level `top` down to `bottom`, depth first."""
     node, level = root, top
     while True:
         start, end = leaves.first_block(node, level), leaves.first_block(node + 1, level)
-        pile, count = Pile(pointer(keys, 0), pointer(leaves.rows, start * BLOCK)), minimum(end * BLOCK, leaves.count) - start * BLOCK
+        pile, count = (
+            Pile(pointer(keys, 0), pointer(leaves.rows, start * BLOCK)),
+            minimum(end * BLOCK, leaves.count) - start * BLOCK,
+        )
         if (leaves.depth - level) % STEP == 0 and (level > 0 or leaves.depth == 0):
             shape.enclose(space, node, points, pile.rows, count, pointer(room, 0))
         if level == leaves.depth:
@@ -52,24 +66,44 @@ def _grow(space: Metric, shape: Shape, leaves: Leaves, points: Array, root: int,
             node += 1
 
 
-def grow(space: Metric, kind: type[Boxes] | type[Balls], points: Array, leaf_size: int, n_jobs: int | None) -> tuple[Shape, Leaves]:
-    """Halve the rows until leaves hold about `leaf_size` each, and at least one block."""
+def grow(
+    space: Metric, kind: type[Boxes] | type[Balls], points: Array, leaf_size: int, n_jobs: int | None
+) -> tuple[Shape, Leaves]:
+    """Halve the rows until leaves hold at most `leaf_size` each, but at least one block."""
     count, width = points.shape
     blocks = -(-count // BLOCK)
-    depth = max(0, min(round(math.log2(count / leaf_size)), blocks.bit_length() - 1))
+    depth = max(0, min(math.ceil(math.log2(count / leaf_size)), blocks.bit_length() - 1))
     shape, rows = kind.empty(depth, width, points.dtype), np.arange(blocks * BLOCK, dtype=np.int32)
     rows[count:] = -1
 
     def grow_node(leaves: Leaves, top: int, bottom: int, node: int, _report: Report) -> None:
         size = ((blocks >> top) + 1) * BLOCK
-        _grow(space, shape, leaves, points, node, top, bottom, np.empty(size), Piles.empty(1, size), np.empty(width + 2 * AXES))
+        _grow(
+            space,
+            shape,
+            leaves,
+            points,
+            node,
+            top,
+            bottom,
+            np.empty(size),
+            Piles.empty(1, size),
+            np.empty(width + 2 * AXES),
+        )
 
     threads = thread_count(n_jobs, count * depth * (1 + width / 8))
-    tasks = max(threads, count * width // (4 * TASK_ROWS), 8 if count > TASK_ROWS // 8 else 1)  # small ones need little room
+    tasks = max(
+        threads, count * width // (4 * TASK_ROWS), 8 if count > TASK_ROWS // 8 else 1
+    )  # small ones need little room
     shared_levels = min(depth, (tasks - 1).bit_length())
     leaves = Leaves(np.empty((0, width, BLOCK), points.dtype), rows, count, depth)
     for level in range(shared_levels):
         run(partial(grow_node, leaves, level, level), range(2**level, 2 ** (level + 1)), threads, ignore)
     leaves = Leaves(aligned_empty(len(rows) * width, points.dtype).reshape(blocks, width, BLOCK), rows, count, depth)
-    run(partial(grow_node, leaves, shared_levels, depth), range(2**shared_levels, 2 ** (shared_levels + 1)), threads, ignore)
+    run(
+        partial(grow_node, leaves, shared_levels, depth),
+        range(2**shared_levels, 2 ** (shared_levels + 1)),
+        threads,
+        ignore,
+    )
     return shape, leaves

@@ -8,11 +8,11 @@ group g, whose shapes are stored as one block, so that one vector bounds them al
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import BLOCK, BlockPair, BoxPair, RowPair
+from vicinal.metrics.pairs import BLOCK, BoxPair, RoughPair, RowPair
 from vicinal.runtime.jit import inline, record
 from vicinal.runtime.memory import load, load_first, store
 from vicinal.runtime.pointers import Array, Pointer, aligned_empty, pointer
-from vicinal.runtime.vectors import Vector, convert, full, largest_lane, lowest_bit, bits, maximum, minimum
+from vicinal.runtime.vectors import Vector, bits, convert, full, largest_lane, lowest_bit, maximum, minimum
 from vicinal.search.piles import Pile
 
 STEP = 4  # levels from a group to its children: 2**STEP == BLOCK
@@ -32,7 +32,7 @@ class Leaves:
 
 
 class Shape:
-    """How nodes are split and enclosed. `rows` and `pile.rows` list a node's rows of `points`; `room` is 2 rows wide."""
+    """How nodes are split and enclosed. `rows` and `pile.rows` list a node's rows of `points`; `room` is scratch."""
 
     def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, room: Pointer) -> None:
         raise NotImplementedError
@@ -128,7 +128,9 @@ class Boxes(Shape):
 
 
 @inline
-def _farthest(space: Metric, points: Array, rows: Pointer, count: int, stride: int, origin: Pointer) -> tuple[int, float]:
+def _farthest(
+    space: Metric, points: Array, rows: Pointer, count: int, stride: int, origin: Pointer
+) -> tuple[int, float]:
     """Among every `stride`-th row, the one farthest from a point, and its distance."""
     farthest, radius = rows[0], 0.0
     for entry in range(0, count, stride):
@@ -179,7 +181,7 @@ class Balls(Shape):
             pile.keys[entry] = space.proxy(RowPair(point, left, width)) - space.proxy(RowPair(point, right, width))
 
     def bounds(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
-        gaps = space.distance(BlockPair(pointer(self.centres, group), query, width))
+        gaps = space.distance(RoughPair(pointer(self.centres, group), query, width))
         clearances = gaps * (1 - ROUNDING) - load(pointer(self.radii, group), BLOCK)
         # Balls that hold the query get bounds too small to rule anything out, which rank the nearest centre first.
         return maximum(space.to_proxy(maximum(clearances, 0.0)), minimum(gaps, 2.0**50) * 2.0**-960)

@@ -5,7 +5,17 @@ import numpy as np
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load_first, store, store_first, store_where
 from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
-from vicinal.runtime.vectors import Vector, bits, convert, count_bits, lane_numbers, maximum, minimum, reinterpret, where
+from vicinal.runtime.vectors import (
+    Vector,
+    bits,
+    convert,
+    count_bits,
+    lane_numbers,
+    maximum,
+    minimum,
+    reinterpret,
+    where,
+)
 
 LANES = 16
 FEW = 32  # up to this many, counting ranks beats partitioning
@@ -34,7 +44,11 @@ class Pile:
     def read(self, at: int, count: int) -> tuple[Vector, Vector, Vector]:
         """The keys and rows from `at` on, and which of those lanes come before `count`."""
         left = count - at
-        return load_first(self.keys + at, LANES, left), load_first(self.rows + at, LANES, left), lane_numbers(LANES) < left
+        return (
+            load_first(self.keys + at, LANES, left),
+            load_first(self.rows + at, LANES, left),
+            lane_numbers(LANES) < left,
+        )
 
     def copy(self, source: "Pile", count: int) -> None:
         for at in range(0, count, LANES):
@@ -118,6 +132,24 @@ def arrange(pile: Pile, spare: Pile, count: int, first: int, last: int) -> None:
             if end > first:
                 _sort_few(pile.after(start), spare, end - start)
             start, depth = end, depth - 1
+
+
+@inline
+def bring_first(pile: Pile, count: int) -> None:
+    """Copy the lowest entry over the first."""
+    key, row = pile.keys[0], pile.rows[0]
+    for entry in range(1, count):
+        lower = _comes_after(key, row, pile.keys[entry], pile.rows[entry])
+        key, row = where(lower, pile.keys[entry], key), where(lower, pile.rows[entry], row)
+    pile.put(0, key, row)
+
+
+@inline
+def is_rising(pile: Pile, count: int) -> bool:
+    entry = 1
+    while entry < count and pile.keys[entry - 1] < pile.keys[entry]:
+        entry += 1
+    return entry >= count
 
 
 @subroutine

@@ -63,7 +63,9 @@ def _enter_cell(sieve: Filter, cells: Cells, batch: _Batch, lists: Shortlists, c
     for visitor in range(present):
         query, centre = visitors[visitor], pointer(cells.centres, cell)
         codes = batch.encoded.codes(query)
-        batch.offsets[query] = sieve.encode_query(pointer(batch.embedded, query), centre, width, codes.words, codes.terms)
+        batch.offsets[query] = sieve.encode_query(
+            pointer(batch.embedded, query), centre, width, codes.words, codes.terms
+        )
     return present
 
 
@@ -81,7 +83,18 @@ def _enter_segment(cells: Cells, batch: _Batch, lists: Shortlists, cell: int, se
 
 
 @kernel
-def _scan(metric: Metric, space: Metric, sieve: Filter, cells: Cells, points: Array, batch: _Batch, lists: Shortlists, collector: Collector, share: int, shares: int) -> float:
+def _scan(
+    metric: Metric,
+    space: Metric,
+    sieve: Filter,
+    cells: Cells,
+    points: Array,
+    batch: _Batch,
+    lists: Shortlists,
+    collector: Collector,
+    share: int,
+    shares: int,
+) -> float:
     """Answer a batch from every `shares`-th segment. Each query visits its home cell first, for a tight bound.
 
     Returns the work done.
@@ -89,24 +102,39 @@ def _scan(metric: Metric, space: Metric, sieve: Filter, cells: Cells, points: Ar
     count, words, room = len(batch.queries), sieve.words(batch.embedded.shape[1]), lists.listed.keys.shape[1]
     keys = scratch(np.float32, SEGMENT_KEYS)
     _find_homes(space, cells, batch)
-    work = count * len(cells.centres) * (3 + words / 8)
+    work = count * len(cells.centres) * (2 + words / 8)
     for query in range(count):
         set_bound(metric, sieve, lists, query, collector.first_bound(query))
     for turn in range(2):
         for cell in range(len(cells.centres)):
             in_cell = _enter_cell(sieve, cells, batch, lists, cell, turn == 0)
-            work += in_cell * (40 + words)
+            work += in_cell * (30 + words)
             for segment in range(cells.first_segments[cell], cells.first_segments[cell + 1]):
                 if in_cell == 0 or segment % shares != share:
                     continue
                 start, end = cells.starts[segment], cells.starts[segment + 1]
-                present, visitors = _enter_segment(cells, batch, lists, cell, segment, in_cell), pointer(batch.in_segment, 0)
-                work += present * (10 + (end - start) * (words + 8) / 110)
+                present, visitors = (
+                    _enter_segment(cells, batch, lists, cell, segment, in_cell),
+                    pointer(batch.in_segment, 0),
+                )
+                work += present * (8 + (end - start) * (words + 6) / 125)
                 for first in range(0, present, TILE_QUERIES):
                     score(sieve, words, cells.codes(), start, end, batch.encoded.codes(0), visitors + first, keys)
                     for member in range(minimum(present - first, TILE_QUERIES)):
                         query, own = visitors[first + member], keys + member * SEGMENT_ROWS
-                        take_segment(metric, sieve, collector, lists, points, batch.queries, query, own, pointer(cells.rows, start), end - start, batch.offsets[query])
+                        take_segment(
+                            metric,
+                            sieve,
+                            collector,
+                            lists,
+                            points,
+                            batch.queries,
+                            query,
+                            own,
+                            pointer(cells.rows, start),
+                            end - start,
+                            batch.offsets[query],
+                        )
         for query in range(count):
             thin_out(metric, sieve, collector, lists, points, batch.queries, query, 0, 0 if turn else room >> 1)
     for query in range(count):
@@ -143,14 +171,27 @@ class Scan(Search):
         in_time = max(8 * TILE_QUERIES, int(LONGEST_TASK / self.cost(collector)))
         return min(LARGEST_BLOCK, in_time, workspace // query_bytes)
 
-    def search_block(self, queries: Array, collector: Collector, report: Report, share: int = 0, shares: int = 1) -> float:
+    def search_block(
+        self, queries: Array, collector: Collector, report: Report, share: int = 0, shares: int = 1
+    ) -> float:
         count, (embedded, error) = len(queries), self.metric.embed(queries)
         numbers = np.empty((3, count + TILE_QUERIES), np.int64)
         encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(self._cells.centres), count))
         batch = _Batch(queries, embedded, encoded, gaps, np.empty(count), *numbers)
         sizes = Shortlists.sizes(collector, self._points.shape[1], len(self._points))
         lists = Shortlists.empty(count, *sizes, self._error + error)
-        work = _scan(self.metric, self.metric.space, self._sieve, self._cells, self._points, batch, lists, collector, share, shares)
+        work = _scan(
+            self.metric,
+            self.metric.space,
+            self._sieve,
+            self._cells,
+            self._points,
+            batch,
+            lists,
+            collector,
+            share,
+            shares,
+        )
         report(count)
         return work
 

@@ -39,7 +39,11 @@ class Shortlists:
 
     @staticmethod
     def empty(queries: int, listed: int, found: int, slack: float) -> "Shortlists":
-        piles = Piles.empty(queries, listed), Piles.empty(queries, found), Piles.empty(2, max(listed + SEGMENT_ROWS, found))
+        piles = (
+            Piles.empty(queries, listed),
+            Piles.empty(queries, found),
+            Piles.empty(2, max(listed + SEGMENT_ROWS, found)),
+        )
         return Shortlists(np.empty((queries, 3)), np.zeros((queries, 2), np.int64), *piles, slack)
 
 
@@ -77,7 +81,19 @@ def gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: float,
 
 
 @inline
-def take_segment(metric: Metric, sieve: Filter, collector: Collector, lists: Shortlists, points: Array, queries: Array, query: int, keys: Pointer, rows: Pointer, size: int, offset: float) -> None:
+def take_segment(
+    metric: Metric,
+    sieve: Filter,
+    collector: Collector,
+    lists: Shortlists,
+    points: Array,
+    queries: Array,
+    query: int,
+    keys: Pointer,
+    rows: Pointer,
+    size: int,
+    offset: float,
+) -> None:
     """Add the rows of a segment that pass the filter to a query's shortlist."""
     limits, counts, minima = pointer(lists.limits, query), pointer(lists.counts, query), lane_minima(keys, size)
     if not bits(minima <= limits[CUTOFF] - offset):  # rounding the cutoff to float32 keeps order
@@ -95,10 +111,25 @@ def take_segment(metric: Metric, sieve: Filter, collector: Collector, lists: Sho
 
 
 @subroutine
-def thin_out(metric: Metric, sieve: Filter, collector: Collector, lists: Shortlists, points: Array, queries: Array, query: int, fresh: int, leave: int) -> None:
+def thin_out(
+    metric: Metric,
+    sieve: Filter,
+    collector: Collector,
+    lists: Shortlists,
+    points: Array,
+    queries: Array,
+    query: int,
+    fresh: int,
+    leave: int,
+) -> None:
     """Add `fresh` gathered rows to a shortlist, then measure the best, batch by batch, until at most `leave` remain."""
     limits, counts, width = pointer(lists.limits, query), pointer(lists.counts, query), points.shape[1]
-    pile, spare, listed, found = lists.shared.get(0), lists.shared.get(1), lists.listed.get(query), lists.found.get(query)
+    pile, spare, listed, found = (
+        lists.shared.get(0),
+        lists.shared.get(1),
+        lists.listed.get(query),
+        lists.found.get(query),
+    )
     pile.after(fresh).copy(listed, counts[LISTED])
     count, needed, line = fresh + counts[LISTED], collector.needed(), CACHE_LINE // points.itemsize
     batch = needed if needed else SMALLEST_BATCH
@@ -112,11 +143,16 @@ def thin_out(metric: Metric, sieve: Filter, collector: Collector, lists: Shortli
                 for axis in range(0, minimum(width, 16 * line), line):
                     prefetch(upcoming + axis)
             if entry >= 0:
-                pile.keys[entry] = metric.distance(RowPair(pointer(points, pile.rows[entry]), pointer(queries, query), width))
+                pile.keys[entry] = metric.distance(
+                    RowPair(pointer(points, pile.rows[entry]), pointer(queries, query), width)
+                )
         within = counts[FOUND] + keep_within(found.after(counts[FOUND]), pile, batch, limits[BOUND])
         counts[FOUND], bound = collector.settle(query, found, spare, within, limits[BOUND])
         set_bound(metric, sieve, lists, query, bound)
-        count, batch = keep_within(pile, pile.after(batch), count - batch, limits[CUTOFF]), maximum(needed, SMALLEST_BATCH)
+        count, batch = (
+            keep_within(pile, pile.after(batch), count - batch, limits[CUTOFF]),
+            maximum(needed, SMALLEST_BATCH),
+        )
         if count <= leave:
             break
     listed.copy(pile, count)

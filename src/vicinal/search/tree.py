@@ -1,17 +1,28 @@
 """Searching a kd-tree or a ball tree."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import BLOCK, BlockPair, Pair, RowPair
+from vicinal.metrics.pairs import BLOCK, PARTIAL_SUMS, BlockPair, Pair, RoughPair, RowPair
 from vicinal.rows import read_only
-from vicinal.runtime.jit import inline, kernel, record
+from vicinal.runtime.jit import inline, kernel, record, specialised
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, map_blocks, run, split, thread_count
-from vicinal.runtime.vectors import Vector, bits, convert, lane_numbers, maximum, minimum, reinterpret, smallest_lane, where
+from vicinal.runtime.vectors import (
+    Vector,
+    bits,
+    convert,
+    lane_numbers,
+    maximum,
+    minimum,
+    reinterpret,
+    smallest_lane,
+    where,
+)
 from vicinal.search.base import Search
 from vicinal.search.collectors import Collector
 from vicinal.search.growing import grow
@@ -36,7 +47,17 @@ class _Judge:
         reach = (self.metric.reach(bound) + self.slack) * (1 + ROUNDING)
         return minimum(self.space.to_proxy(reach) + SMALLEST_CUTOFF, LARGEST_CUTOFF)
 
-    def measure(self, query: int, pair: Pair, proxies: Vector, rows: Vector, near: Vector, pile: Pile, bound: float) -> int:
+    def measure(
+        self,
+        query: int,
+        pair: Pair,
+        proxies: Vector,
+        rows: Vector,
+        near: Vector,
+        collector: Collector,
+        pile: Pile,
+        bound: float,
+    ) -> int:
         raise NotImplementedError
 
 
@@ -48,9 +69,20 @@ class _InLeaves(_Judge):
     space: Metric
     slack: float
 
-    def measure(self, query: int, pair: Pair, proxies: Vector, rows: Vector, near: Vector, pile: Pile, bound: float) -> int:
-        distances = self.metric.from_proxy(proxies, pair)
-        return pile.put_where(0, distances, rows, near & (distances <= bound))
+    def measure(
+        self,
+        query: int,
+        pair: Pair,
+        proxies: Vector,
+        rows: Vector,
+        near: Vector,
+        collector: Collector,
+        pile: Pile,
+        bound: float,
+    ) -> int:
+        block = BlockPair(pair.x, pair.y, pair.width)
+        distances = self.metric.from_proxy(self.metric.proxy(block) if pair.width > PARTIAL_SUMS else proxies, block)
+        return pile.put_where(0, distances, rows, near & (distances <= collector.bound_given(distances, bound)))
 
 
 @record
@@ -63,10 +95,22 @@ class _OnRows(_Judge):
     points: Array
     queries: Array
 
-    def measure(self, query: int, pair: Pair, proxies: Vector, rows: Vector, near: Vector, pile: Pile, bound: float) -> int:
+    def measure(
+        self,
+        query: int,
+        pair: Pair,
+        proxies: Vector,
+        rows: Vector,
+        near: Vector,
+        collector: Collector,
+        pile: Pile,
+        bound: float,
+    ) -> int:
         count, original = pile.put_where(0, proxies, rows, near), pointer(self.queries, query)
         for entry in range(count):
-            pile.keys[entry] = self.metric.distance(RowPair(pointer(self.points, pile.rows[entry]), original, self.points.shape[1]))
+            pile.keys[entry] = self.metric.distance(
+                RowPair(pointer(self.points, pile.rows[entry]), original, self.points.shape[1])
+            )
         return keep_within(pile, pile, count, bound)
 
 
@@ -116,26 +160,41 @@ def _plan(shape: Shape, depth: int, queries: Array, plan: Array) -> None:
 
 
 @inline
-def _answer(judge: _Judge, shape: Shape, leaves: Leaves, collector: Collector, piles: Piles, query: int, slot: int, point: Pointer, home: int) -> int:
+def _answer(
+    judge: _Judge,
+    shape: Shape,
+    leaves: Leaves,
+    collector: Collector,
+    piles: Piles,
+    query: int,
+    slot: int,
+    point: Pointer,
+    home: int,
+) -> int:
     """Search outwards from a home leaf, or down from the root, nearest node first. Returns the blocks looked at."""
     width, pile, spare, stack = leaves.blocks.shape[1], piles.get(0), piles.get(1), scratch(np.int32, STACK)
     steps, bound = maximum((leaves.depth + STEP - 1) // STEP, 1), collector.first_bound(slot)
     cutoff, count, crowded, work = judge.cutoff(bound), 0, collector.needed(), 0
     # `step` counts up from the leaves; groups above `opened` are ancestors of the home that are yet to be bounded.
-    node, step, opened = (home, 0, -1) if shape.routed_levels(leaves.depth) else (1 << leaves.depth >> STEP * steps, steps, steps)
+    node, step, opened = (
+        (home, 0, -1) if shape.routed_levels(leaves.depth) else (1 << leaves.depth >> STEP * steps, steps, steps)
+    )
     while True:
         if step == 0:
             first, last = leaves.first_block(node, leaves.depth), leaves.first_block(node + 1, leaves.depth)
             for block in range(first, last):
-                pair, rows = BlockPair(pointer(leaves.blocks, block), point, width), load(pointer(leaves.rows, block * BLOCK), BLOCK)
+                pair, rows = (
+                    RoughPair(pointer(leaves.blocks, block), point, width),
+                    load(pointer(leaves.rows, block * BLOCK), BLOCK),
+                )
                 proxies = judge.space.proxy(pair)
                 near = (proxies <= cutoff) & (rows > -1)
                 if bits(near):
-                    count += judge.measure(query, pair, proxies, rows, near, pile.after(count), bound)
+                    count += judge.measure(query, pair, proxies, rows, near, collector, pile.after(count), bound)
             work += last - first
             if count >= crowded:
                 count, bound = collector.settle(slot, pile, spare, count, bound)
-                cutoff, crowded = judge.cutoff(bound), count + 1 + (collector.needed() >> 2)
+                cutoff, crowded = judge.cutoff(bound), count + 1 + (collector.needed() >> 1)
             group = node >> STEP
         else:
             group, step, work = node, step - 1, work + 1
@@ -158,7 +217,18 @@ def _answer(judge: _Judge, shape: Shape, leaves: Leaves, collector: Collector, p
 
 
 @kernel
-def _search(judge: _Judge, shape: Shape, leaves: Leaves, queries: Array, plan: Array, position: int, collector: Collector, piles: Piles, done: int, budget: int) -> tuple[int, int]:
+def _search(
+    judge: _Judge,
+    shape: Shape,
+    leaves: Leaves,
+    queries: Array,
+    plan: Array,
+    position: int,
+    collector: Collector,
+    piles: Piles,
+    done: int,
+    budget: int,
+) -> tuple[int, int]:
     """Go on with the queries until the budget of blocks is spent. Returns how many are done, and the blocks used.
 
     Queries that are the stored rows from `position` on fill the collector by row number; otherwise `position` is -1.
@@ -176,6 +246,11 @@ def _search(judge: _Judge, shape: Shape, leaves: Leaves, queries: Array, plan: A
     return done, work
 
 
+def block_cost(width: int) -> float:
+    """About the nanoseconds that looking at one block takes."""
+    return 9 + 1.1 * width
+
+
 class Tree(Search):
     def __init__(self, name: str, metric: Metric, points: Array, leaf_size: int | None, n_jobs: int | None) -> None:
         """`points` is kept only if `metric` has an embedding: otherwise the leaves are the one copy."""
@@ -188,8 +263,9 @@ class Tree(Search):
             points = points.astype(np.float32)  # boxes need infinities
         self._shape, self._leaves = grow(metric.space, SHAPES[name], read_only(points), leaf_size or 32, n_jobs)
         self._judge = _InLeaves(metric, metric, 0.0)
+        self._shortcuts: dict[type, Callable[..., tuple[int, int]]] = {}  # for single queries
         self._leaf_rows = ((len(self._leaves.blocks) >> self._leaves.depth) + 1) * BLOCK
-        self.block_cost = 6 + 0.6 * points.shape[1]
+        self.block_cost = block_cost(points.shape[1])
         self._query_blocks = min(len(self._leaves.blocks), 4 + 1.7 ** min(points.shape[1], 40))
 
     @cached_property
@@ -216,12 +292,18 @@ class Tree(Search):
         judge: _Judge = self._judge
         if self._points is not None:
             embedded, error = self.metric.embed(queries)
-            judge, queries = _OnRows(self.metric, self.metric.space, self._error + error, self._points, queries), embedded
+            judge, queries = (
+                _OnRows(self.metric, self.metric.space, self._error + error, self._points, queries),
+                embedded,
+            )
         count, done, work, budget = len(queries), 0, 0, int(LONGEST_TASK / 4 / self.block_cost)
         plan, piles = np.empty((3, count), np.int32), Piles.empty(2, 2 * collector.capacity() + self._leaf_rows + 1)
         while done < count:
             before = done
-            done, used = _search(judge, self._shape, self._leaves, queries, plan, position, collector, piles, done, budget)
+            arguments = judge, self._shape, self._leaves, queries, plan, position, collector, piles, done, budget
+            if count == 1 and type(collector) not in self._shortcuts:
+                self._shortcuts[type(collector)] = specialised(_search, arguments)
+            done, used = self._shortcuts.get(type(collector), _search)(*arguments)
             report(done - before)
             work += used
         return work * self.block_cost
@@ -230,7 +312,9 @@ class Tree(Search):
         """The leaves already hold the queries in the best order."""
 
         def search_leaves(block: slice, report: Report) -> None:
-            self.search_block(self.as_queries(self._at(np.arange(block.start, block.stop))), collector, report, block.start)
+            self.search_block(
+                self.as_queries(self._at(np.arange(block.start, block.stop))), collector, report, block.start
+            )
 
         threads = thread_count(n_jobs, self.size * self.cost(collector))
         run(search_leaves, split(self.size, self.largest_block(collector, 2**22), threads), threads, report)

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test bench soak
+
+demo: .venv/base
+	$(BIN)/vicinal demo
+
+test: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n auto
+
+# For example: make bench DATA=~/data SUITES="scan kd_tree"
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(SUITES) $(if $(DATA),--data $(DATA))
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/test: .venv/base
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $@
+
+# A peer that does not install here is named as missing in the results.
+.venv/bench: .venv/test benchmarks/peers.txt
+	for peer in $$(cat benchmarks/peers.txt); do $(BIN)/pip install --quiet $$peer || true; done
+	touch $@

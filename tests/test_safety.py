@@ -1,0 +1,196 @@
+"""Bad input, ownership of data, threads, processes and the kernel cache."""
+
+import multiprocessing
+import pickle
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from vicinal import Index
+from vicinal.runtime import threads
+
+each_algorithm = pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
+GOOD = np.arange(12.0).reshape(4, 3)
+FIRST_ANSWER = "import numpy, vicinal; print(vicinal.Index(numpy.eye(3, dtype='{}')).query([[0, 1, 0]], 1)[1].item())"
+
+
+def spoiled(value, dtype=float):
+    table = np.zeros((70_000, 3), dtype)
+    table[69_000, 1] = value
+    return table
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (spoiled(np.nan), "NaN in row 69000, column 1"),
+        (spoiled(-np.inf, np.float32), "infinity in row 69000"),
+        (spoiled(1e200), r"1e\+200 in row 69000.*at most 1e\+150"),
+        (spoiled(2**53 + 1, np.int64), "row 69000.*cannot hold it exactly"),
+        (GOOD * 1j, "complex"),
+        (GOOD[0], "two dimensions.*reshape"),
+        (GOOD[:, :0], "columns"),
+        ([[1, 2, 3], [4]], "equal length"),
+        ([["a", "b", "c"]], "real numbers"),
+        ([[1, None, 3]], "NaN in row 0"),
+        (np.ma.masked_equal(GOOD, 4), "masked"),
+    ],
+)
+def test_bad_tables_name_the_cause(table, message):
+    with pytest.raises(ValueError, match=f"X .*{message}"):
+        Index(table)
+    with pytest.raises(ValueError, match=f"Q .*{message}"):
+        Index(GOOD).query(table, 1)
+    with pytest.raises(ValueError, match=f"Q .*{message}"):
+        Index(GOOD).query_radius(table, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Index(GOOD[:0]), "rows, but has 0"),
+        (lambda: Index(GOOD, algorithm="kdtree"), "algorithm must be one of"),
+        (lambda: Index(GOOD, leaf_size=0), "leaf_size"),
+        (lambda: Index(GOOD, n_jobs=0), "n_jobs"),
+        (lambda: Index(GOOD).query(GOOD[:, :2], 1), "Q has 2 columns, but the index has 3"),
+        (lambda: Index(GOOD).query(GOOD, 5), "k is 5, but the index has only 4 rows"),
+        (lambda: Index(GOOD).query(None, 4), "left out of its own answer"),
+        *[(lambda k=k: Index(GOOD).query(GOOD, k), "k must be a positive integer") for k in (0, -1, 1.5, True, None)],
+        (lambda: Index(GOOD).count(GOOD, -1), "zero or positive, but is -1"),
+        (lambda: Index(GOOD).query_radius(GOOD, [1, 1, np.nan, 1]), "NaN for query 2"),
+        (lambda: Index(GOOD).query_radius(GOOD, [1, 2]), "each of the 4 queries"),
+    ],
+)
+def test_bad_options_name_the_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_results_too_large_are_refused(monkeypatch):
+    monkeypatch.setattr("vicinal.runtime.resources._available_bytes", lambda: 10**8)
+    index = Index(np.arange(5000.0)[:, None])
+    with pytest.raises(MemoryError, match=r"24,995,000 neighbours need 0\.4 GB"):
+        index.query_radius(None, np.inf)
+    with pytest.raises(MemoryError, match="query_blocks"):
+        index.query(None, 4999)
+
+
+@each_algorithm
+def test_no_queries(algorithm):
+    index = Index(GOOD, algorithm=algorithm)
+    assert index.query(GOOD[:0], 2)[1].shape == (0, 2)
+    assert len(index.query_radius(GOOD[:0], 1)) == len(index.count(GOOD[:0], 1)) == 0
+
+
+def test_neighborhoods_are_a_sequence():
+    found = Index([[0], [1], [5]]).query_radius([[0.75], [3], [5]], 1)
+    assert [rows.tolist() for _, rows in found] == [[1, 0], [], [2]]
+    assert found[-3][0].tolist() == [0.25, 0.75]
+
+
+@each_algorithm
+def test_the_index_owns_its_data(random, algorithm):
+    X, Q = random.normal(size=(2, 300, 6))
+    index = Index(X, algorithm=algorithm)
+    before = index.query(Q, 3)
+    X[:] = 0
+    assert_array_equal(index.query(Q, 3), before)
+
+
+def test_copy_false_shares_the_data(random):
+    X = random.normal(size=(300, 6))
+    assert np.shares_memory(Index(X, algorithm="brute", copy=False).data, X)
+    assert X.flags.writeable
+
+
+@each_algorithm
+def test_pickling(random, algorithm):
+    X = random.normal(size=(300, 6))
+    index = Index(X, algorithm=algorithm)
+    restored = pickle.loads(pickle.dumps(index))
+    assert restored.algorithm == algorithm
+    assert_array_equal(restored.data, X)
+    assert_array_equal(restored.query(None, 3), index.query(None, 3))
+
+
+@each_algorithm
+def test_concurrent_callers(random, algorithm):
+    X, batches = random.normal(size=(5000, 8)), random.normal(size=(16, 400, 8))
+    index = Index(X, algorithm=algorithm, n_jobs=2)
+    with ThreadPoolExecutor(4) as pool:
+        assert_array_equal(list(pool.map(lambda Q: index.query(Q, 5), batches)), [index.query(Q, 5) for Q in batches])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_use_threads(random):
+    index, context = Index(random.normal(size=(5000, 20)), n_jobs=2), multiprocessing.get_context("fork")
+    expected = index.query(None, 5)
+    child = context.Process(target=lambda: assert_array_equal(index.query(None, 5), expected), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_thread_counts(monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert [threads.thread_count(n_jobs, 1e12) for n_jobs in (None, 5, -1, -2, -20)] == [3, 5, 8, 7, 1]
+    assert threads.thread_count(8, 1000) == 1
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_ctrl_c_stops_a_job_of_many_minutes(start_python, algorithm):
+    process = start_python(f"""
+import signal, numpy, vicinal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+X = numpy.random.default_rng(0).random((200_000, 32))
+index = vicinal.Index(X, algorithm="{algorithm}", n_jobs=2)
+index.query(X[:20], 1)
+try:
+    print("ready", flush=True)
+    index.query(numpy.broadcast_to(X[0] + 0.5, (10_000_000, 32)), 1)
+except KeyboardInterrupt:
+    print(index.query(X[7:8], 1)[1].item())""")
+    try:
+        assert process.stdout.readline() == "ready\n"
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[0] == "7\n"
+    finally:
+        process.kill()
+
+
+def test_progress(capsys):
+    Index(GOOD).query(GOOD, 1, progress=True)
+    assert "4/4" in capsys.readouterr().err
+
+
+def test_an_unwritable_cache_folder(run_python, tmp_path):
+    (tmp_path / "file").touch()
+    assert run_python(FIRST_ANSWER.format("f8"), NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache")) == "1\n"
+
+
+def test_processes_that_start_cold_at_once_leave_a_sound_cache(start_python, run_python, tmp_path):
+    processes = [
+        start_python(FIRST_ANSWER.format(dtype), NUMBA_CACHE_DIR=str(tmp_path)) for dtype in ("f4", "f8", "f8")
+    ]
+    assert [process.communicate()[0] for process in processes] == ["1\n"] * 3
+    files = sorted(tmp_path.glob("vicinal/*/*"))
+    written = [file.stat().st_mtime_ns for file in files]
+    for dtype in "f4", "f8":
+        assert run_python(FIRST_ANSWER.format(dtype), NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"
+    assert files and written == [file.stat().st_mtime_ns for file in sorted(tmp_path.glob("vicinal/*/*"))]
+    for file in files:
+        file.write_bytes(file.read_bytes()[:-100])
+    assert run_python(FIRST_ANSWER.format("f8"), NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"
+
+
+def test_searching_imports_neither_scikit_learn_nor_the_command_line(run_python):
+    script = (
+        FIRST_ANSWER.format("f8") + "; import sys; print({'sklearn', 'typer', 'polars', 'torch'} & set(sys.modules))"
+    )
+    assert run_python(script) == "1\nset()\n"

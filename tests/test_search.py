@@ -1,0 +1,154 @@
+"""Euclidean search against the oracle, and the inputs that other libraries get wrong."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import DATA, check_euclidean_case, check_nearest, check_radius, euclidean
+
+from vicinal import Index
+from vicinal.runtime.target import HAS_AVX2, HAS_AVX512
+
+ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
+each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
+
+
+@pytest.mark.parametrize("first_seed", range(0, 900, 300))
+def test_any_algorithm_dtype_leaf_size_thread_count_and_collector(first_seed):
+    for seed in range(first_seed, first_seed + 300):
+        check_euclidean_case(seed)
+
+
+@pytest.mark.parametrize("kind", DATA)
+def test_the_scan_on_enough_rows_for_many_cells(random, kind):
+    table = DATA[kind](random, (20_020, 12))
+    X, Q = table[:20_000], table[20_000:]
+    index, expected = Index(X, algorithm="brute"), euclidean(Q, X)
+    for k in 1, 10, 300:
+        check_nearest(index, Q, k, expected)
+    check_radius(index, Q, np.sort(expected, axis=1)[:, 20], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "runs_here"),
+    [
+        ("skylake-avx512", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl", HAS_AVX512),
+        ("haswell", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt", HAS_AVX2),
+        ("generic", "", True),
+    ],
+)
+def test_narrower_instruction_sets_with_bounds_checks(run_python, name, features, runs_here):
+    if not runs_here:
+        pytest.skip(f"this processor cannot run {name} code")
+    script = """
+import numpy as np, oracle
+from vicinal.runtime.target import INSTRUCTIONS
+for seed in range(150):
+    oracle.check_euclidean_case(seed, ("brute", "brute", "kd_tree"), dtypes=[np.float64])
+print(INSTRUCTIONS)"""
+    used = run_python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features, VICINAL_CHECK_BOUNDS="1")
+    assert used.strip() == {"skylake-avx512": "AVX-512", "haswell": "AVX2", "generic": "portable"}[name]
+
+
+@each_algorithm
+def test_a_column_of_unix_times(random, algorithm):
+    table = np.column_stack([random.normal(size=(5200, 15)), 1.7e9 + 1e3 * random.random(5200)])
+    X, Q = table[:5000], table[5000:]
+    check_nearest(Index(X, algorithm=algorithm), Q, 1, euclidean(Q, X))
+
+
+@each_algorithm
+def test_lidar_in_map_coordinates(real_data, algorithm):
+    file = np.load(real_data("lidar_lonestar.npz"))
+    X = file["X"][:60_000] * file["scale"] + file["offset"]
+    Q = X[::1000] + 0.01
+    check_nearest(Index(X, algorithm=algorithm), Q, 3, euclidean(Q, X))
+
+
+def test_published_sift_neighbours(real_data):
+    file = np.load(real_data("sift10k.npz"))
+    X, Q = file["X"], file["X_test"]
+    published = np.linalg.norm(X[file["gt"]].astype(float) - Q[:, None], axis=2)
+    assert_array_equal(Index(X).query(Q, 10)[0], np.sort(published, axis=1))
+
+
+def test_the_same_answer_in_any_batch(random):
+    X, Q = (100 + random.random((count, 128), np.float32) for count in (20_000, 1100))
+    index = Index(X, n_jobs=2)
+    distances, rows = index.query(Q, 5)
+    check_nearest(index, Q[:20], 5, euclidean(Q[:20], X))
+    for query in range(0, 1100, 50):
+        assert_array_equal(index.query(Q[query : query + 1], 5), (distances[[query]], rows[[query]]))
+
+
+@pytest.mark.parametrize("k", [1, 10, 59_999])
+def test_threads_that_split_the_rows_for_one_query(random, k):
+    X = random.integers(0, 3, (60_000, 200)).astype(np.float32)
+    check_nearest(Index(X, algorithm="brute", n_jobs=3), X[:1] + 1, k, euclidean(X[:1] + 1, X))
+
+
+@each_algorithm
+def test_a_stored_row_is_at_distance_zero(random, algorithm):
+    X = random.normal(size=(500, 20)) + 1000
+    found = Index(X, algorithm=algorithm).query_radius(X, 0)
+    assert_array_equal(found.rows, np.arange(500))
+    assert not found.distances.any()
+
+
+@each_algorithm
+@pytest.mark.parametrize("count", [6, 3000])
+def test_equal_rows_leave_only_themselves_out(algorithm, count):
+    index = Index(np.ones((count, 2)), algorithm=algorithm)
+    assert index.query(None, 3)[1][:5].tolist() == [[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2], [0, 1, 2]]
+    assert (index.count(None, 0) == count - 1).all()
+
+
+@each_algorithm
+def test_radius_search_where_counts_differ_widely(random, algorithm):
+    X = random.normal(size=(1500, 3)) * random.choice([0.01, 1], (1500, 1), p=[0.03, 0.97])
+    X = np.concatenate([X, X[:600]])
+    index, table = Index(X, algorithm=algorithm), euclidean(X, X)
+    for r in 0.2, random.choice([0.1, 2], len(X), p=[0.99, 0.01]), np.inf:
+        check_radius(index, None, r, table)
+
+
+@each_algorithm
+@pytest.mark.parametrize("scale", [1e-300, 1e-170, 1e140])
+def test_squares_that_would_vanish_or_overflow(algorithm, scale):
+    distances, rows = Index(np.array([[6, 8], [3, 4]]) * scale, algorithm=algorithm).query([[0, 0]], 2)
+    assert rows.tolist() == [[1, 0]]
+    assert_allclose(distances, [[5 * scale, 10 * scale]], rtol=1e-15)
+
+
+def test_rows_wide_enough_to_overflow_a_sum_of_bytes(random):
+    X = random.choice([-1.0, 1.0], (40, 1)) + random.normal(size=(40, 140_000)) / 1000
+    check_nearest(Index(X, algorithm="brute"), X[:3] + 0.001, 4, euclidean(X[:3] + 0.001, X))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", ">f8", "g", "O"])
+def test_any_real_dtype_and_layout(random, dtype):
+    X = random.integers(0, 100, (300, 12)).astype(dtype)
+    for view in X, np.asfortranarray(X), X[::-2, ::3]:
+        check_nearest(Index(view), view[:9], 4, euclidean(view[:9], view))
+
+
+@each_algorithm
+def test_blocks_add_up_to_the_whole(random, algorithm):
+    X = random.normal(size=(3000, 4))
+    index = Index(X, algorithm=algorithm)
+    for Q in None, X:
+        blocks, distances, rows = zip(*index.query_blocks(Q, 800), strict=True)
+        assert len(blocks) > 1
+        assert_array_equal((np.vstack(distances), np.vstack(rows)), index.query(Q, 800))
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda random: random.random((20_000, 3)), "kd_tree"),
+        (lambda random: random.normal(size=(20_000, 15)), "brute"),
+        (lambda random: random.normal(size=(20_000, 100)), "brute"),
+        (lambda random: random.random((20_000, 2)) @ random.normal(size=(2, 16)), "kd_tree"),
+    ],
+)
+def test_auto_looks_at_the_data(random, make, expected):
+    assert Index(make(random)).algorithm == expected
