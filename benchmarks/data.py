@@ -30,6 +30,7 @@ GENERATORS = {
         random.normal(size=(count, width)) * np.where(random.random((count, 1)) < 1e-3, 1e9, 1)
     ),
     "surface": _surface,
+    "globe": lambda random, count, _: np.fmod(_clumps(random, count, 2, 300, 15) / 30, [1.5, 3.1]),
     "plane": lambda random, count, width: random.random((count, 2)) @ random.normal(size=(2, width)),
 }
 

@@ -115,10 +115,10 @@ class Options:
     data: Path | None
     match: str
 
-    def each(self, workloads):
+    def each(self, workloads, title=""):
         """Yield (workload, label, X, Q) for the workloads that are asked for and whose data is there."""
         for workload in workloads:
-            if any(part in repr(workload) for part in self.match.split("|")):
+            if any(part in title + repr(workload) for part in self.match.split("|")):
                 try:
                     X, Q = workload.load(self.data)
                 except FileNotFoundError:

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
-    "index": ["Index"],
+    "index": ["Index", "Neighborhoods"],
+    "inputs": ["PackedBits"],
+    "measure": ["pairwise_distances"],
     "estimators.classifiers": ["KNeighborsClassifier"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

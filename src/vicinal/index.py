@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal.metrics.norms import Euclidean
-from vicinal.rows import MOST_ROWS, as_float64, as_table, checked_rows
+from vicinal.inputs import MOST_ROWS, as_table, is_sparse
+from vicinal.measure import MetricLike, Parameters, complete_parameters, storage_for
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import Report, check_n_jobs, ignore, split, with_progress
-from vicinal.search.choice import ALGORITHMS, build_search
+from vicinal.search.choice import ALGORITHMS, algorithms_for, build_search
 from vicinal.search.collectors import NEIGHBOUR_BYTES, NOT_STORED, Collector, Nearest
 from vicinal.search.radius import count_within, find_within
 
@@ -50,6 +50,10 @@ class Neighborhoods:
         return self.distances[span], self.rows[span]
 
 
+class UnservedMetricError(ValueError):
+    """The algorithm that was asked for cannot serve the metric."""
+
+
 def _is_count(value: Any) -> bool:
     return (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) and bool(value > 0)
 
@@ -61,7 +65,7 @@ class Index:
 
     Parameters
     ----------
-    X : array-like of shape (n_rows, n_columns)
+    X : array-like, sparse array or PackedBits of shape (n_rows, n_columns)
         The rows to search.
     metric : str or callable, default="euclidean"
         One of the names in docs/metrics.md, or a function of two rows.
@@ -80,6 +84,8 @@ class Index:
     ----------
     algorithm : str
         The algorithm in use.
+    metric_params : dict
+        The metric's parameters, with those estimated from `X`.
     shape : tuple of int
         The shape of `X`.
 
@@ -96,11 +102,11 @@ class Index:
     def __init__(
         self,
         X: ArrayLike,
-        metric: Any = "euclidean",
+        metric: MetricLike = "euclidean",
         *,
         algorithm: str = "auto",
         leaf_size: int | None = None,
-        metric_params: dict[str, Any] | None = None,
+        metric_params: Parameters | None = None,
         n_jobs: int | None = None,
         copy: bool = True,
     ) -> None:
@@ -112,12 +118,23 @@ class Index:
         table = as_table(X, "X")
         if not 0 < table.shape[0] <= MOST_ROWS:
             raise ValueError(f"X must have between 1 and {MOST_ROWS:,} rows, but has {table.shape[0]:,}")
-        self.metric, self.metric_params, self.leaf_size, self.n_jobs = metric, metric_params, leaf_size, n_jobs
+        if metric == "precomputed" and table.shape[0] != table.shape[1]:
+            raise ValueError(f"Precomputed X must be square, but has shape {table.shape}")
+        self.metric, self.leaf_size, self.n_jobs = metric, leaf_size, n_jobs
+        self.metric_params = complete_parameters(metric, metric_params, table)
         self.shape: tuple[int, int] = table.shape
-        points = checked_rows(table, "X", n_jobs)
+        self._storage = storage_for(metric, self.metric_params, table, "X", range(len(self)))
+        if algorithm not in ("auto", *(usable := algorithms_for(self._storage.metric))):
+            what = (
+                "sparse X" if is_sparse(table) else f"the metric {metric!r}" + " with p < 1" * (metric == "minkowski")
+            )
+            raise UnservedMetricError(
+                f"{algorithm!r} cannot serve {what}. Use algorithm={' or '.join(map(repr, usable))}"
+            )
+        points = self._storage.stored(table, "X", range(len(self)), n_jobs)
         mapped = isinstance(X, np.memmap) and X.mode == "r"
-        borrowed = copy and not mapped and np.may_share_memory(points, table)
-        self._search = build_search(algorithm, Euclidean(), points, borrowed, leaf_size, n_jobs)
+        borrowed = copy and not mapped and isinstance(table, np.ndarray) and np.may_share_memory(points, table)
+        self._search = build_search(algorithm, self._storage.metric, points, borrowed, leaf_size, n_jobs)
         self.algorithm = self._search.name
 
     def __len__(self) -> int:
@@ -129,7 +146,7 @@ class Index:
     @property
     def data(self) -> Any:
         """The stored rows, in their original order. Writing to them never changes the index."""
-        return self._search.rows(slice(None))
+        return self._storage.as_given(self._search.rows(slice(None)))
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and the options: the arrangement depends on the processor, and is quick to make again."""
@@ -230,6 +247,8 @@ class Index:
         if k > self.shape[0] - (table is None):
             own = ", and each is left out of its own answer" if table is None else ""
             raise ValueError(f"k is {k}, but the index has only {self.shape[0]} rows{own}")
+        if self.metric == "precomputed" and is_sparse(graph := self.data if table is None else table):
+            _check_graph(graph, k, table is None)
         return int(k)
 
     def _fill(self, table: Any, collector: Collector, chosen: range | Array | None, report: Report) -> None:
@@ -242,9 +261,24 @@ class Index:
         def queries(block: slice) -> Array:
             some = numbers[block]
             picked = slice(some.start, some.stop) if isinstance(some, range) else some
-            return search.as_queries(search.rows(picked)) if table is None else as_float64(table[picked], "Q", some)
+            return (
+                search.as_queries(search.rows(picked))
+                if table is None
+                else self._storage.queries(table[picked], "Q", some)
+            )
 
         search.search(queries, len(numbers), collector, self.n_jobs, report)
+
+
+def _check_graph(graph: Any, k: int, is_stored: bool) -> None:
+    entries = graph.tocoo(copy=True)
+    entries.sum_duplicates()
+    others = entries.row[entries.row != entries.col] if is_stored else entries.row
+    counts = np.bincount(others, minlength=graph.shape[0])
+    if counts.min(initial=k) < k:
+        raise ValueError(
+            f"{k} neighbors per samples are required, but row {counts.argmin()} of the graph has only {counts.min()}"
+        )
 
 
 def _own_rows(table: Any, count: int) -> Array:

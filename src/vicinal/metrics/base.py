@@ -12,9 +12,16 @@ from vicinal.runtime.vectors import Vector
 
 # More than the relative error of any distance. Bounds are loosened by it before they rule anything out.
 ROUNDING = 2.0**-30
+LARGEST_VALUE = 1e150  # in a row or its embedding: no sum of squares overflows
+Fault = tuple[Array, str]  # which values are unfit, if any, and why
 
 
 class Metric:
+    obeys_triangle = False  # as a space, it suits a ball tree
+    fits_boxes = False  # as a space, it suits a kd-tree: it grows with the gap on each axis
+    allows_nan = False
+    allows_infinity = False
+
     def distance(self, pair: Pair) -> Vector:
         """In kernels: the distance from a stored row, or from each row of a block, to a query."""
         return self.from_proxy(self.proxy(pair), pair)
@@ -41,3 +48,7 @@ class Metric:
     def embed(self, rows: Array) -> tuple[Array, float]:
         """The rows as float64 points of `space`, and the most that rounding has moved any of them."""
         return rows.astype(np.float64, copy=False), 0.0
+
+    def fault(self, rows: Array) -> Fault | None:
+        """Which values the metric cannot take, beyond those that none can."""
+        return None

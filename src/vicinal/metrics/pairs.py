@@ -8,15 +8,29 @@ import numpy as np
 
 from vicinal.runtime.jit import record
 from vicinal.runtime.memory import load, load_first
-from vicinal.runtime.pointers import Pointer
-from vicinal.runtime.vectors import Vector, convert, full, lane_numbers, maximum, minimum, sum_in_order, where
+from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.vectors import (
+    Vector,
+    convert,
+    full,
+    lane_numbers,
+    largest_lane,
+    maximum,
+    minimum,
+    sum_in_order,
+    tile,
+    where,
+)
 
 PARTIAL_SUMS = 8
 BLOCK = 16  # rows in a block, which is stored axis by axis
 
 
 class Terms:
-    """A sum with one term for each axis."""
+    """A sum with one term for each axis. A term that is a tile makes several sums in one pass."""
+
+    def zero(self, zeros: Vector) -> Vector:
+        return zeros
 
     def term(self, x: Vector, y: Vector, pair: "Pair", axis: int) -> Vector:
         raise NotImplementedError
@@ -43,7 +57,7 @@ class Pair:
 
     def total(self, terms: Terms) -> Vector:
         """Axis after axis. Beyond `PARTIAL_SUMS` axes this is not the fixed order, and is good only for bounds."""
-        total = full(0.0, BLOCK)
+        total = terms.zero(full(0.0, BLOCK))
         for axis in range(self.width):
             total = terms.add(total, self.term(terms, axis))
         return total
@@ -68,7 +82,7 @@ class BlockPair(Pair):
     width: int
 
     def total(self, terms: Terms) -> Vector:
-        total = full(0.0, BLOCK)
+        total = terms.zero(full(0.0, BLOCK))
         for first in range(minimum(self.width, PARTIAL_SUMS)):
             partial = self.term(terms, first)
             for step in range(1, (self.width - first + PARTIAL_SUMS - 1) >> 3):
@@ -104,7 +118,8 @@ class RowPair(Pair):
         return load(values + axis, PARTIAL_SUMS)
 
     def total(self, terms: Terms) -> float:
-        total, whole, left = full(0.0, PARTIAL_SUMS), self.width & -PARTIAL_SUMS, self.width & (PARTIAL_SUMS - 1)
+        total = terms.zero(full(0.0, PARTIAL_SUMS))
+        whole, left = self.width & -PARTIAL_SUMS, self.width & (PARTIAL_SUMS - 1)
         for axis in range(0, whole, PARTIAL_SUMS):
             x, y = load(self.x + axis, PARTIAL_SUMS), load(self.y + axis, PARTIAL_SUMS)
             total = terms.add(total, terms.term(convert(x, np.float64), convert(y, np.float64), self, axis))
@@ -113,3 +128,98 @@ class RowPair(Pair):
             term = terms.term(convert(x, np.float64), convert(y, np.float64), self, whole)
             total = terms.add(total, where(lane_numbers(PARTIAL_SUMS) < left, term, 0.0))
         return terms.add_lanes(total)
+
+
+@record
+class SparsePair(Pair):
+    """Two sparse rows with sorted columns. Axes that neither has are skipped, so their terms must be zero."""
+
+    x: Pointer
+    x_columns: Pointer
+    x_count: int
+    y: Pointer
+    y_columns: Pointer
+    y_count: int
+
+    def total(self, terms: Terms) -> float:
+        total, i, j = 0.0, 0, 0
+        while i < self.x_count or j < self.y_count:
+            in_x = j == self.y_count or (i < self.x_count and self.x_columns[i] <= self.y_columns[j])
+            in_y = i == self.x_count or (j < self.y_count and self.y_columns[j] <= self.x_columns[i])
+            total = terms.add(total, terms.term(self.x[i] if in_x else 0.0, self.y[j] if in_y else 0.0, self, 0))
+            i, j = i + in_x, j + in_y
+        return total
+
+
+class Change:
+    """A change to a pair's values, made on the way into each term."""
+
+    def apply(self, x: Vector, y: Vector, pair: Pair, axis: int) -> tuple[Vector, Vector]:
+        raise NotImplementedError
+
+
+@record
+class _ChangedTerms(Terms):
+    terms: Terms
+    change: Change
+
+    def zero(self, zeros: Vector) -> Vector:
+        return self.terms.zero(zeros)
+
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        a, b = self.change.apply(x, y, pair, axis)
+        return self.terms.term(a, b, pair, axis)
+
+    def add(self, total: Vector, term: Vector) -> Vector:
+        return self.terms.add(total, term)
+
+    def add_lanes(self, total: Vector) -> float:
+        return self.terms.add_lanes(total)
+
+
+@record
+class ChangedPair(Pair):
+    pair: Pair
+    change: Change
+
+    def total(self, terms: Terms) -> Vector:
+        return self.pair.total(_ChangedTerms(terms, self.change))
+
+
+class Peak(Terms):
+    """The largest term in place of the sum."""
+
+    def add(self, total: Vector, term: Vector) -> Vector:
+        return maximum(term, total)
+
+    def add_lanes(self, total: Vector) -> float:
+        return largest_lane(total)
+
+
+@record
+class Sums(Terms):
+    """The sum of the stored row's values, and that of the query's."""
+
+    def zero(self, zeros: Vector) -> Vector:
+        return tile((zeros, zeros))
+
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return tile((x, y))
+
+
+class Products(Terms):
+    """The sums of x·y, x·x and y·y."""
+
+    def product(self, a: Vector, b: Vector) -> Vector:
+        return a * b
+
+    def zero(self, zeros: Vector) -> Vector:
+        return tile((zeros, zeros, zeros))
+
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return tile((self.product(x, y), self.product(x, x), self.product(y, y)))
+
+
+def padded(values: Array) -> Array:
+    """Per-axis values as `Pair.pick` reads them."""
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % PARTIAL_SUMS)]).copy(order="C")

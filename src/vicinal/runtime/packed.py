@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from vicinal.runtime.pointers import I8, I16, I32, call_llvm
 from vicinal.runtime.target import HAS_AVX2, HAS_AVX512, HAS_VNNI, REGISTER_BYTES
-from vicinal.runtime.vectors import elementwise, repeat, shuffle
+from vicinal.runtime.vectors import elementwise, repeat, shuffle, suffix
 
 # Without VNNI, two products are summed in 16 bits: 2 · 255 · 63 fits, 2 · 255 · 127 does not.
 LARGEST_SIGNED_BYTE = 127 if HAS_VNNI else 63
@@ -71,3 +71,23 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each int32 lane the dot product of its four unsigned and four signed bytes. The sum wraps around."""
     dot = _dot_vnni if HAS_VNNI else _dot_avx if HAS_AVX2 else _dot_portable
     return elementwise(None, _by_register(dot), (total, unsigned, signed))
+
+
+def _bytewise(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(builder: Any, *vectors: Any) -> Any:
+        def call(name: str, a: Any, b: Any) -> Any:
+            return call_llvm(builder, f"llvm.{name}.{suffix(a.type)}", a.type, a, b)
+
+        return builder.bitcast(operation(call, *(_view(builder, vector, I8) for vector in vectors)), vectors[0].type)
+
+    return apply
+
+
+@intrinsic
+def byte_minimum(_: Any, a: Any, b: Any) -> Any:
+    return elementwise(None, _bytewise(lambda call, a, b: call("umin", a, b)), (a, b))
+
+
+@intrinsic
+def byte_maximum(_: Any, a: Any, b: Any) -> Any:
+    return elementwise(None, _bytewise(lambda call, a, b: call("umax", a, b)), (a, b))

@@ -8,12 +8,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from vicinal.runtime.target import CHECK_BOUNDS
 
@@ -22,13 +21,6 @@ Array: TypeAlias = NDArray[Any]
 
 I8, I16, I32, I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
 CACHE_LINE = 64
-
-
-def aligned_empty(count: int, dtype: DTypeLike) -> Array:
-    """An array that starts on a cache line, so that no vector load straddles two."""
-    size = count * np.dtype(dtype).itemsize
-    room = np.empty(size + CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % CACHE_LINE :][:size].view(dtype)
 
 
 class PointerType(types.Type):

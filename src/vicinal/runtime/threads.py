@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ Report = Callable[[int], Any]  # told how many more items are done; raises if th
 # Costs are rough nanoseconds on one core.
 WORTH_A_THREAD = 100_000
 LONGEST_TASK = 250_000_000  # Python sees Ctrl-C only between kernel calls
+_BLAS_LOCK = threading.RLock()
 
 
 @cache
@@ -112,3 +114,17 @@ def map_blocks(work: Callable[[slice], Result], count: int, item_bytes: int, n_j
     """Apply `work` to slices of `range(count)` that fit a core's cache, for jobs that stream through memory."""
     threads = thread_count(n_jobs, count * item_bytes / 10)
     return run(lambda block, _: work(block), split(count, 2**20 // max(1, item_bytes), threads), threads, ignore)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """The last bits of a BLAS result can depend on its thread count. The setting is global, hence the lock."""
+    with _BLAS_LOCK, _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -53,7 +53,8 @@ def suffix(kind: Any) -> str:
 def layers(context: Any, builder: Any, value: Any, kind: Any, shape: VectorType) -> list[Any]:
     """The LLVM vectors of an operand, broadcast to `shape`."""
     if not isinstance(kind, VectorType):
-        return [repeat(builder, context.cast(builder, value, kind, shape.dtype), shape.lanes)] * shape.depth
+        lane = value if isinstance(kind, types.Boolean) else context.cast(builder, value, kind, shape.dtype)
+        return [repeat(builder, lane, shape.lanes)] * shape.depth
     return [value] * shape.depth if kind.depth == 1 else list(cgutils.unpack_tuple(builder, value))
 
 
@@ -65,7 +66,8 @@ def _common_shape(kinds: Sequence[Any]) -> VectorType | None:
     vectors = [kind for kind in kinds if isinstance(kind, VectorType)]
     if not vectors:
         return None
-    dtype = next((kind.dtype for kind in vectors if kind.dtype != types.boolean), types.boolean)
+    dtypes = [kind.dtype for kind in vectors] + [types.unliteral(kind) for kind in kinds if kind not in vectors]
+    dtype = next((dtype for dtype in dtypes if dtype != types.boolean), types.boolean)
     return VectorType(dtype, vectors[0].lanes, max(kind.depth for kind in vectors))
 
 
@@ -120,6 +122,7 @@ _comparison(operator.lt, "<")
 _comparison(operator.le, "<=")
 _comparison(operator.eq, "==")
 _comparison(operator.gt, ">")
+_comparison(operator.ge, ">=")
 
 
 def _llvm(name: str) -> Callable[..., Any]:
@@ -142,14 +145,23 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
     return elementwise(_pick(">"), _llvm("smax"), (a, b))
 
 
-@intrinsic
-def absolute(_: Any, a: Any) -> Any:
-    return elementwise(_llvm("fabs"), None, (a,))
+def _function(name: str) -> Any:
+    return intrinsic(lambda _, a: elementwise(_llvm(name), None, (a,)))
+
+
+absolute, sqrt = _function("fabs"), _function("sqrt")
+sin, cos, arcsin, log = _function("sin"), _function("cos"), _function("asin"), _function("log")  # one lane at a time
 
 
 @intrinsic
-def sqrt(_: Any, a: Any) -> Any:
-    return elementwise(_llvm("sqrt"), None, (a,))
+def power(_: Any, base: Any, exponent: Any) -> Any:
+    return elementwise(_llvm("pow"), None, (base, exponent))
+
+
+@intrinsic
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once on every processor."""
+    return elementwise(_llvm("fma"), None, (a, b, c))
 
 
 @intrinsic
@@ -212,6 +224,20 @@ def full(_: Any, value: Any, lanes: Any) -> Any:
     return result(result.dtype, lanes), lambda _, builder, __, values: repeat(builder, values[0], result.lanes)
 
 
+@intrinsic
+def tile(_: Any, vectors: Any) -> Any:
+    """Stack a tuple of vectors."""
+    return VectorType(vectors.dtype.dtype, vectors.dtype.lanes, len(vectors))(vectors), lambda *given: given[3][0]
+
+
+@intrinsic
+def untile(_: Any, stacked: Any) -> Any:
+    """A tile's layers, as a tuple. A tuple stays as it is."""
+    is_tile = isinstance(stacked, VectorType)
+    result = types.UniTuple(VectorType(stacked.dtype, stacked.lanes), stacked.depth) if is_tile else stacked
+    return result(stacked), lambda *given: given[3][0]
+
+
 @intrinsic(prefer_literal=True)
 def lane_numbers(_: Any, lanes: Any) -> Any:
     count = lanes.literal_value
@@ -264,12 +290,11 @@ def sum_lanes(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def sum_in_order(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, from first to last."""
+    """The sum of the lanes, from first to last. For a tile, a tuple of sums."""
 
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        kind = values[0].type
-        return call_llvm(
-            builder, f"llvm.vector.reduce.fadd.{suffix(kind)}", kind.element, kind.element(-0.0), values[0]
-        )
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        parts = layers(context, builder, values[0], vector, vector)
+        name, lane = f"llvm.vector.reduce.fadd.{suffix(parts[0].type)}", parts[0].type.element
+        return stack(builder, [call_llvm(builder, name, lane, lane(-0.0), part) for part in parts])
 
-    return vector.dtype(vector), emit
+    return (vector.dtype if vector.depth == 1 else types.UniTuple(vector.dtype, vector.depth))(vector), emit

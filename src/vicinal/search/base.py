@@ -1,6 +1,7 @@
 """What an algorithm is."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +20,15 @@ class Search:
     name: str
     metric: Metric
     size: int
+    holds_gil = False
 
     def rows(self, chosen: slice | Array) -> Array:
         """Some of the stored rows."""
         raise NotImplementedError
 
-    def as_queries(self, rows: Array) -> Array:
+    def as_queries(self, rows: Any) -> Any:
         """A copy of stored rows, as kernels read queries."""
-        return rows.astype(np.int32 if rows.dtype == np.int32 else np.float64, order="C")
+        return rows.astype(np.float64, order="C") if isinstance(rows, np.ndarray) else rows
 
     def cost(self, collector: Collector) -> float:
         """A guess at one query's nanoseconds."""
@@ -47,7 +49,7 @@ class Search:
         def search_block(block: slice, report: Report) -> None:
             self.search_block(queries(block), collector.part(block), report)
 
-        threads = thread_count(n_jobs, count * self.cost(collector))
+        threads = 1 if self.holds_gil else thread_count(n_jobs, count * self.cost(collector))
         run(
             search_block,
             split(count, self.largest_block(collector, WORKSPACE_BYTES // threads), threads),

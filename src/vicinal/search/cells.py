@@ -6,17 +6,19 @@ misses the shell skips it. Data without such structure gets a single cell.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import RowPair
+from vicinal.runtime.arrays import aligned_empty
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load
-from vicinal.runtime.pointers import Array, aligned_empty, pointer, scratch
+from vicinal.runtime.pointers import Array, pointer, scratch
 from vicinal.runtime.threads import map_blocks
 from vicinal.runtime.vectors import bits, lowest_bit, minimum, smallest_lane
-from vicinal.search.filters import (
+from vicinal.search.filters.base import (
     KEY_LANES,
     QUERY_TERMS,
     ROW_TERMS,
@@ -24,7 +26,6 @@ from vicinal.search.filters import (
     SEGMENT_ROWS,
     TILE_QUERIES,
     TILE_ROWS,
-    ByteProducts,
     Codes,
     Filter,
     lane_minima,
@@ -34,12 +35,12 @@ from vicinal.search.filters import (
 
 MOST_CELLS = 256
 SEGMENT_BYTES = 2**18  # a segment's codes stay in the second-level cache
-Embed = Callable[[Array], Array]  # from row numbers to points
+Embed = Callable[[Any], Array]  # from row numbers to points
 
 
 @record
 class Cells:
-    centres: Array
+    centres: Array  # with one more column, for the spread
     first_segments: Array  # of each cell, and one past the last
     starts: Array  # of each segment, and one past the last
     inner: Array  # the radii between which a segment's rows lie
@@ -119,14 +120,14 @@ def _assign(sieve: Filter, seeds: Cells, points: Array, staging: QueryCodes, hom
 class CellBuilder:
     """Chooses centres and a filter from a sample, then lays out the rows."""
 
-    def __init__(self, space: Metric, embed: Embed, count: int, n_jobs: int | None) -> None:
+    def __init__(self, space: Metric, kind: type[Filter], embed: Embed, count: int, n_jobs: int | None) -> None:
         self._space, self._embed, self._count, self._n_jobs = space, embed, count, n_jobs
         size = min(count, 16 * MOST_CELLS, max(256, count // 16))
         self._sample_rows = np.random.default_rng(0).choice(count, size, replace=False)
         head = embed(self._sample_rows[:64])
         self._centre = np.sort(head, axis=0)[len(head) // 2]
         self._width = len(self._centre)
-        self.sieve: Filter = ByteProducts.fit(head, self._centre)
+        self.sieve = kind.fit(space, head, self._centre)
         self._words = self.sieve.words(self._width)
 
     def build(self) -> Cells:
@@ -141,16 +142,17 @@ class CellBuilder:
     def _choose_centres(self) -> Array | None:
         """One step of k-means on the sample, or None where centres would bring rows little nearer."""
         most = min(MOST_CELLS, self._count // 128)
-        if most < 16:
+        if most < 16 or not self.sieve.uses_centres:
             return None
         sample = self._embed(self._sample_rows)
         half, others = most // 2, sample[most // 2 :]
         gaps = self._nearest(sample[:half], others.__getitem__, len(others))[1]
         plain = self._nearest(self._centre[None], others.__getitem__, min(64, len(others)))[1]
         near, usual = np.sort(gaps)[len(gaps) // 4], np.sort(plain)[len(plain) // 2]
-        if near >= 0.8 * usual:
+        shrunk = usual * np.array([0.9, 0.45]) ** self.sieve.key_power
+        if near >= shrunk[0]:
             return None
-        if near > 0.2 * usual:  # few cells would be skipped, and each visit costs an encoding
+        if near > shrunk[1]:  # few cells would be skipped, and each visit costs an encoding
             half = max(2, min(half, self._count // 4096))
         worst_served = np.sort(np.argsort(gaps)[-max(half, len(gaps) // 4) :])
         seeds = np.concatenate([sample[:half], others[worst_served[:half]]])
@@ -177,7 +179,7 @@ class CellBuilder:
         return homes, gaps
 
     def _single_cell(self, embed: Embed, count: int) -> Cells:
-        return self._lay_out(embed, self._centre[None].copy(), np.zeros(count, np.int64), np.arange(count))
+        return self._lay_out(embed, self._centre[None], np.zeros(count, np.int64), np.arange(count))
 
     def _lay_out(self, embed: Embed, centres: Array, homes: Array, order: Array) -> Cells:
         sizes = np.bincount(homes)
@@ -189,6 +191,7 @@ class CellBuilder:
         rows[positions] = order
         words, terms = aligned_empty(total * self._words, np.int32), aligned_empty(total * ROW_TERMS, np.float32)
         terms.fill(np.nan)
+        centres = np.column_stack([centres, self._spreads(embed, centres, order, sizes)])
 
         def encode(block: slice) -> None:
             chosen, staging = order[block], QueryCodes.empty(1, self._words)
@@ -210,7 +213,17 @@ class CellBuilder:
             [*(np.arange(end - size, end, step) for end, size in zip(ends, padded, strict=True)), [total]]
         )
         inner, outer = np.fmin.reduceat(radii, starts[:-1]), np.fmax.reduceat(radii, starts[:-1])
+        if not self._space.obeys_triangle:
+            inner[:], outer[:] = 0, np.inf
         return Cells(centres, np.searchsorted(starts, np.append(0, ends)), starts, inner, outer, rows, words, terms)
+
+    def _spreads(self, embed: Embed, centres: Array, order: Array, sizes: Array) -> Array:
+        """For each cell, an offset that most rows stay within on every axis."""
+        if not self.sieve.uses_spread:
+            return np.zeros(len(centres))
+        picks = (np.cumsum(sizes) - sizes)[:, None] + np.arange(16) * sizes[:, None] // 16
+        offsets = embed(order[picks.ravel()]).reshape(*picks.shape, -1) - centres[:, None]
+        return np.sort(np.abs(offsets).max(axis=2))[:, -2]
 
 
 def _order(homes: Array, gaps: Array) -> Array:

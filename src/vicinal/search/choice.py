@@ -1,16 +1,23 @@
 """Choosing an algorithm. Work is counted, never timed, so the same data always gets the same choice."""
 
 import math
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from vicinal.metrics.base import Metric
-from vicinal.rows import own_copy
+from vicinal.metrics.boolean import Boolean
+from vicinal.metrics.sparse import SparseMetric
+from vicinal.metrics.unfiltered import Function, Precomputed
+from vicinal.runtime.arrays import own_copy
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import ignore
 from vicinal.search.base import Search
 from vicinal.search.collectors import NOT_STORED, Nearest
 from vicinal.search.distinct import Distinct, has_many_copies
+from vicinal.search.exhaustive import Exhaustive, Lookup
+from vicinal.search.filters import filter_for
 from vicinal.search.scan import Scan
 from vicinal.search.tree import Tree, block_cost
 
@@ -18,34 +25,49 @@ ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 PROBES, PROBE_K = 48, 10
 
 
+def algorithms_for(metric: Metric) -> list[str]:
+    return ["brute"] + ["kd_tree"] * metric.space.fits_boxes + ["ball_tree"] * metric.space.obeys_triangle
+
+
 def build_search(
-    algorithm: str, metric: Metric, points: Array, borrowed: bool, leaf_size: int | None, n_jobs: int | None
+    algorithm: str, metric: Metric, points: Any, borrowed: bool, leaf_size: int | None, n_jobs: int | None
 ) -> Search:
     """Arrange the points for searching. If they are `borrowed`, the result keeps no reference to them."""
-    if has_many_copies(points):
-        return Distinct(points, lambda distinct: build_search(algorithm, metric, distinct, False, leaf_size, n_jobs))
+
+    @cache
+    def owned() -> Any:
+        return own_copy(points, n_jobs) if borrowed else points
 
     def tree(name: str) -> Tree:
         return Tree(name, metric, points if metric.space is metric else owned(), leaf_size, n_jobs)
 
-    def owned() -> Array:
-        return own_copy(points, n_jobs) if borrowed else points
+    def brute() -> Scan | Exhaustive:
+        kind = filter_for(metric.space)
+        return Scan(metric, kind, owned(), n_jobs) if kind else Exhaustive(metric, points)
 
-    if algorithm == "brute":
-        return Scan(metric, owned(), n_jobs)
+    if isinstance(metric, Function | Precomputed):
+        return Lookup(metric, owned())
+    if isinstance(metric, SparseMetric):
+        from vicinal.search.sparse import InvertedIndex  # scipy.sparse is slow to import
+
+        return InvertedIndex(metric, points)
+    if has_many_copies(points):
+        return Distinct(points, lambda distinct: build_search(algorithm, metric, distinct, False, leaf_size, n_jobs))
     if algorithm != "auto":
-        return tree(algorithm)
-    count, width = points.shape
-    if width <= 4 or count * (width + 10) <= 20_000:
+        return brute() if algorithm == "brute" else tree(algorithm)
+    (count, width), trees = points.shape, algorithms_for(metric)[1:]
+    if not trees or isinstance(metric, Boolean):
+        return brute()
+    if "kd_tree" in trees and (width <= 4 or count * (width + 10) <= 20_000):
         return tree("kd_tree")
     if not _tree_may_win(metric, points):
-        return Scan(metric, owned(), n_jobs)
-    kd_tree = tree("kd_tree")
-    tree_work = _probe(kd_tree, points)
+        return brute()
+    candidate = tree(trees[0])
+    tree_work = _probe(candidate, points)
     if tree_work <= 1.5 * _scan_overhead(width):
-        return kd_tree
-    scan = Scan(metric, owned(), n_jobs)
-    return kd_tree if tree_work <= _scan_overhead(width) + _probe(scan, points) else scan
+        return candidate
+    rival = brute()
+    return candidate if tree_work <= _scan_overhead(width) + _probe(rival, points) else rival
 
 
 def _scan_overhead(width: int) -> float:
@@ -53,7 +75,7 @@ def _scan_overhead(width: int) -> float:
     return 800 + 20 * width
 
 
-def _probe(search: Scan | Tree, points: Array) -> float:
+def _probe(search: Scan | Exhaustive | Tree, points: Array) -> float:
     """The mean work for a query like the data."""
     queries = search.as_queries(points[np.random.default_rng(0).integers(len(points), size=PROBES)])
     nearest = Nearest.empty(PROBES, min(PROBE_K + 1, len(points)), NOT_STORED)

@@ -38,8 +38,21 @@ class Collector:
     def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
         raise NotImplementedError
 
+    def settle_if_crowded(
+        self, query: int, pile: Pile, spare: Pile, count: int, bound: float, crowded: int
+    ) -> tuple[int, float, int]:
+        """Settle once the pile has grown by enough to be worth it. `crowded` starts at `needed()`."""
+        if count >= crowded:
+            count, bound = self.settle(query, pile, spare, count, bound)
+            crowded = count + 1 + (self.needed() >> 1)
+        return count, bound, crowded
+
+    def room(self, step: int) -> int:
+        """How large a pile gets under `settle_if_crowded`, with up to `step` entries between calls."""
+        return 2 * self.capacity() + step + 1
+
     def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
-        pass
+        raise NotImplementedError
 
 
 @inline
@@ -143,6 +156,27 @@ class Within(Collector):
         if self.counts[query] <= room:
             arrange(pile, spare, count, 0, count)
             _write(pile, count, self.own_rows[query], pointer(self.distances, start), pointer(self.rows, start), room)
+
+
+@record
+class Table(Collector):
+    """Keeps every distance, by row number."""
+
+    distances: Array
+
+    def capacity(self) -> int:
+        return 0
+
+    def first_bound(self, query: int) -> float:
+        return np.inf
+
+    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
+        self.finish(query, pile, spare, count)
+        return 0, bound
+
+    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
+        for entry in range(count):
+            pointer(self.distances, query)[pile.rows[entry]] = pile.keys[entry]
 
 
 def merge_nearest(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:

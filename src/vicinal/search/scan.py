@@ -11,7 +11,7 @@ from vicinal.runtime.vectors import maximum, minimum
 from vicinal.search.base import Queries, Search
 from vicinal.search.cells import CellBuilder, Cells, QueryCodes
 from vicinal.search.collectors import Collector, Nearest, merge_nearest
-from vicinal.search.filters import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
+from vicinal.search.filters.base import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
 from vicinal.search.shortlists import FOUND, REACH, Shortlists, set_bound, take_segment, thin_out
 
 LARGEST_BLOCK = 1024
@@ -145,18 +145,18 @@ def _scan(
 class Scan(Search):
     name = "brute"
 
-    def __init__(self, metric: Metric, points: Array, n_jobs: int | None) -> None:
+    def __init__(self, metric: Metric, kind: type[Filter], points: Array, n_jobs: int | None) -> None:
         self.metric, self._points, self.size = metric, points, len(points)
-        errors = [0.0]
+        self._space, errors = metric.space, [0.0]
 
         def embed(chosen: slice | Array) -> Array:
             embedded, error = metric.embed(points[chosen])
             errors.append(error)
             return np.require(embedded, requirements="CW")
 
-        builder = CellBuilder(metric.space, embed, len(points), n_jobs)
+        builder = CellBuilder(metric.space, kind, embed, len(points), n_jobs)
         self._sieve, self._cells, self._error = builder.sieve, builder.build(), max(errors)
-        self._words = self._sieve.words(self._cells.centres.shape[1])
+        self._words = self._sieve.words(self._cells.centres.shape[1] - 1)
 
     def rows(self, chosen: slice | Array) -> Array:
         return self._points[chosen]
@@ -182,7 +182,7 @@ class Scan(Search):
         lists = Shortlists.empty(count, *sizes, self._error + error)
         work = _scan(
             self.metric,
-            self.metric.space,
+            self._space,
             self._sieve,
             self._cells,
             self._points,

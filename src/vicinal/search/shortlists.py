@@ -13,7 +13,7 @@ from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import CACHE_LINE, Array, Pointer, pointer, prefetch, scratch
 from vicinal.runtime.vectors import Vector, bits, convert, count_bits, lowest_bit, maximum, minimum, where
 from vicinal.search.collectors import Collector
-from vicinal.search.filters import KEY_LANES, SEGMENT_ROWS, Filter, lane_minima
+from vicinal.search.filters.base import KEY_LANES, SEGMENT_ROWS, Filter, lane_minima
 from vicinal.search.piles import LANES, Pile, Piles, arrange, keep_within
 
 SMALLEST_BATCH = 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import BLOCK, PARTIAL_SUMS, BlockPair, Pair, RoughPair, RowPair
-from vicinal.rows import read_only
+from vicinal.runtime.arrays import read_only
 from vicinal.runtime.jit import inline, kernel, record, specialised
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch, scratch
@@ -192,9 +192,8 @@ def _answer(
                 if bits(near):
                     count += judge.measure(query, pair, proxies, rows, near, collector, pile.after(count), bound)
             work += last - first
-            if count >= crowded:
-                count, bound = collector.settle(slot, pile, spare, count, bound)
-                cutoff, crowded = judge.cutoff(bound), count + 1 + (collector.needed() >> 1)
+            count, bound, crowded = collector.settle_if_crowded(slot, pile, spare, count, bound, crowded)
+            cutoff = judge.cutoff(bound)
             group = node >> STEP
         else:
             group, step, work = node, step - 1, work + 1
@@ -297,7 +296,7 @@ class Tree(Search):
                 embedded,
             )
         count, done, work, budget = len(queries), 0, 0, int(LONGEST_TASK / 4 / self.block_cost)
-        plan, piles = np.empty((3, count), np.int32), Piles.empty(2, 2 * collector.capacity() + self._leaf_rows + 1)
+        plan, piles = np.empty((3, count), np.int32), Piles.empty(2, collector.room(self._leaf_rows))
         while done < count:
             before = done
             arguments = judge, self._shape, self._leaves, queries, plan, position, collector, piles, done, budget

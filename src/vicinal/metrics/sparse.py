@@ -1,0 +1,100 @@
+"""Metrics on sparse rows. Each is a function of the two rows' sizes and of a sum over the columns that they share."""
+
+from typing import Any
+
+import numpy as np
+
+from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.metrics.boolean import Jaccard
+from vicinal.metrics.norms import TINY_SQUARE, Euclidean, Manhattan, SquaredEuclidean
+from vicinal.metrics.pairs import Pair
+from vicinal.metrics.spherical import Cosine, cosine_distance
+from vicinal.runtime.jit import record
+from vicinal.runtime.pointers import Array
+from vicinal.runtime.vectors import Vector, absolute, where
+
+
+class SparseMetric(Metric):
+    def values(self, rows: Any) -> Array:
+        """The float64 values to work with, for the entries of a CSR array."""
+        return rows.data.astype(np.float64)
+
+    def shared(self, x: float, y: float) -> float:
+        """One shared column's term. A row's size is the sum of these with itself."""
+        return x * y
+
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+        """False only if the distance is above the limit. If nothing is shared, a smaller `x_size` is no farther."""
+        raise NotImplementedError
+
+    def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
+        raise NotImplementedError
+
+
+@record
+class _Cosine(SparseMetric):
+    def values(self, rows: Any) -> Array:
+        """Each row is scaled by a power of two, so that squares neither overflow nor vanish."""
+        values, lengths = rows.data.astype(np.float64), np.diff(rows.indptr)
+        peaks = np.maximum.reduceat(np.abs(values), rows.indptr[:-1][lengths > 0])
+        return np.ldexp(values, np.repeat(-np.frexp(peaks)[1], lengths[lengths > 0]))
+
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+        if limit >= 1:
+            return x_size > -1
+        least = 1 - limit - ROUNDING
+        return (shared > 0) & (shared * shared >= x_size * (y_size * least * absolute(least)))
+
+    def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
+        return cosine_distance(shared, x_size, y_size)
+
+
+@record
+class _Jaccard(SparseMetric):
+    def values(self, rows: Any) -> Array:
+        return np.ones(rows.nnz)
+
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+        return Jaccard(0.0).of_counts(shared, x_size, y_size) <= limit
+
+    def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
+        return Jaccard(0.0).of_counts(shared, x_size, y_size)
+
+
+class _Expanded(SparseMetric):
+    """A norm whose proxy is both sizes less twice the shared sum. Where that cancels, the rows are walked instead."""
+
+    norm: Metric
+
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+        return (x_size + y_size) * (1 - ROUNDING) - 2 * shared <= self.norm.to_proxy(limit) + TINY_SQUARE
+
+    def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
+        proxy = x_size + y_size - 2 * shared
+        return (
+            self.norm.from_proxy(proxy, pair)
+            if 16 * proxy > x_size + y_size + TINY_SQUARE
+            else self.norm.distance(pair)
+        )
+
+
+@record
+class _Squares(_Expanded):
+    norm: Metric
+
+
+@record
+class _Gaps(_Expanded):
+    norm: Metric
+
+    def shared(self, x: float, y: float) -> float:
+        return where((x > 0) == (y > 0), where(absolute(x) < absolute(y), absolute(x), absolute(y)), 0.0)
+
+
+SPARSE_FORMS: dict[type, SparseMetric] = {
+    Cosine: _Cosine(),
+    Jaccard: _Jaccard(),
+    Euclidean: _Squares(Euclidean()),
+    SquaredEuclidean: _Squares(SquaredEuclidean()),
+    Manhattan: _Gaps(Manhattan()),
+}

@@ -1,0 +1,96 @@
+"""Metrics that no norm bounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vicinal.metrics.base import Fault, Metric
+from vicinal.metrics.norms import Euclidean, Manhattan
+from vicinal.metrics.pairs import Change, ChangedPair, Pair, Terms
+from vicinal.runtime.jit import record
+from vicinal.runtime.pointers import Array
+from vicinal.runtime.vectors import Vector, absolute, sqrt, where
+
+
+@record
+class Canberra(Metric, Terms):
+    obeys_triangle = True
+
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return where(x == y, 0.0, absolute(x - y) / (absolute(x) + absolute(y)))
+
+    def proxy(self, pair: Pair) -> Vector:
+        return pair.total(self)
+
+
+@record
+class Hamming(Metric, Terms):
+    """The share of columns that differ."""
+
+    obeys_triangle = True
+
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return where(x == y, 0.0, 1.0)
+
+    def proxy(self, pair: Pair) -> Vector:
+        return pair.total(self) / pair.width
+
+
+@record
+class BrayCurtis(Metric, Terms):
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return absolute(x + y)
+
+    def proxy(self, pair: Pair) -> Vector:
+        gaps = pair.total(Manhattan(0))
+        return where(gaps > 0, gaps / pair.total(self), 0.0)
+
+
+@record
+class _KnownGaps(Change, Terms):
+    def apply(self, x: Vector, y: Vector, pair: Pair, axis: int) -> tuple[Vector, float]:
+        return where(x - y == x - y, x - y, 0.0), 0.0
+
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return where(x - y == x - y, 1.0, 0.0)
+
+
+@record
+class NanEuclidean(Metric):
+    """Euclidean over the columns that both rows have, scaled up to the full width. Infinite if there are none."""
+
+    allows_nan = True
+
+    def proxy(self, pair: Pair) -> Vector:
+        known = pair.total(_KnownGaps(0))
+        return where(
+            known > 0, Euclidean(0).distance(ChangedPair(pair, _KnownGaps(0))) * sqrt(pair.width / known), np.inf
+        )
+
+
+class Precomputed(Metric):
+    """Each row holds its distances to the stored rows."""
+
+    allows_infinity = True
+
+    def fault(self, rows: Array) -> Fault | None:
+        return rows < 0, "Negative values cannot be precomputed distances"
+
+
+@dataclass
+class Function(Metric):
+    """A Python function of two rows."""
+
+    function: Callable[..., float]
+    parameters: dict[str, Any]
+    allows_nan = True
+
+    def table(self, queries: Any, points: Any) -> Array:
+        table = np.array(
+            [[self.function(query, point, **self.parameters) for point in points] for query in queries], float
+        )
+        if table.size != queries.shape[0] * points.shape[0] or np.isnan(table).any():
+            raise ValueError("The metric function must return one number for a pair of rows, and never NaN")
+        return table.reshape(queries.shape[0], points.shape[0])

@@ -1,0 +1,31 @@
+"""Making arrays as kernels want them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from vicinal.runtime.pointers import CACHE_LINE, Array
+from vicinal.runtime.threads import map_blocks
+
+
+def aligned_empty(count: int, dtype: DTypeLike) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = count * np.dtype(dtype).itemsize
+    room = np.empty(size + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][:size].view(dtype)
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written. Kernels then compile once for arrays that users own and arrays that they map."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def own_copy(rows: Any, n_jobs: int | None) -> Any:
+    if not isinstance(rows, np.ndarray):
+        return rows.copy()
+    copy = np.empty_like(rows)
+    map_blocks(lambda block: np.copyto(copy[block], rows[block]), len(rows), rows[:1].nbytes, n_jobs)
+    return read_only(copy)
