@@ -13,6 +13,7 @@ MODULES = {
     "scan": ["scan", "scan_avx2", "footprint"],
     "trees": ["kd_tree", "ball_tree", "radius", "auto", "tree_details"],
     "metrics": ["dense_metrics", "set_metrics", "sparse_metrics", "pairwise"],
+    "estimators": ["estimators", "choosing_k"],
 }
 SUITES = {suite: module for module, suites in MODULES.items() for suite in suites}
 AVX2 = {

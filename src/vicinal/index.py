@@ -50,10 +50,6 @@ class Neighborhoods:
         return self.distances[span], self.rows[span]
 
 
-class UnservedMetricError(ValueError):
-    """The algorithm that was asked for cannot serve the metric."""
-
-
 def _is_count(value: Any) -> bool:
     return (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) and bool(value > 0)
 
@@ -108,6 +104,7 @@ class Index:
         leaf_size: int | None = None,
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,
+        device: str = "cpu",
         copy: bool = True,
     ) -> None:
         if algorithm not in ALGORITHMS:
@@ -120,7 +117,7 @@ class Index:
             raise ValueError(f"X must have between 1 and {MOST_ROWS:,} rows, but has {table.shape[0]:,}")
         if metric == "precomputed" and table.shape[0] != table.shape[1]:
             raise ValueError(f"Precomputed X must be square, but has shape {table.shape}")
-        self.metric, self.leaf_size, self.n_jobs = metric, leaf_size, n_jobs
+        self.metric, self.leaf_size, self.n_jobs, self.device = metric, leaf_size, n_jobs, device
         self.metric_params = complete_parameters(metric, metric_params, table)
         self.shape: tuple[int, int] = table.shape
         self._storage = storage_for(metric, self.metric_params, table, "X", range(len(self)))
@@ -128,9 +125,7 @@ class Index:
             what = (
                 "sparse X" if is_sparse(table) else f"the metric {metric!r}" + " with p < 1" * (metric == "minkowski")
             )
-            raise UnservedMetricError(
-                f"{algorithm!r} cannot serve {what}. Use algorithm={' or '.join(map(repr, usable))}"
-            )
+            raise ValueError(f"{algorithm!r} cannot serve {what}. Use algorithm={' or '.join(map(repr, usable))}")
         points = self._storage.stored(table, "X", range(len(self)), n_jobs)
         mapped = isinstance(X, np.memmap) and X.mode == "r"
         borrowed = copy and not mapped and isinstance(table, np.ndarray) and np.may_share_memory(points, table)
@@ -150,7 +145,7 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and the options: the arrangement depends on the processor, and is quick to make again."""
-        names = "metric", "algorithm", "leaf_size", "metric_params", "n_jobs"
+        names = "metric", "algorithm", "leaf_size", "metric_params", "n_jobs", "device"
         return {"X": self.data, **{name: getattr(self, name) for name in names}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

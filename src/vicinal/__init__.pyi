@@ -1,0 +1,21 @@
+from .estimators.classifiers import KNeighborsClassifier as KNeighborsClassifier
+from .estimators.classifiers import RadiusNeighborsClassifier as RadiusNeighborsClassifier
+from .estimators.graphs import KNeighborsTransformer as KNeighborsTransformer
+from .estimators.graphs import NearestNeighbors as NearestNeighbors
+from .estimators.graphs import RadiusNeighborsTransformer as RadiusNeighborsTransformer
+from .estimators.graphs import kneighbors_graph as kneighbors_graph
+from .estimators.graphs import radius_neighbors_graph as radius_neighbors_graph
+from .estimators.outliers import LocalOutlierFactor as LocalOutlierFactor
+from .estimators.regressors import KNeighborsRegressor as KNeighborsRegressor
+from .estimators.regressors import RadiusNeighborsRegressor as RadiusNeighborsRegressor
+from .estimators.selection import KNeighborsClassifierCV as KNeighborsClassifierCV
+from .estimators.selection import KNeighborsRegressorCV as KNeighborsRegressorCV
+from .estimators.supervised import Explanation as Explanation
+from .estimators.trees import BallTree as BallTree
+from .estimators.trees import KDTree as KDTree
+from .index import Index as Index
+from .index import Neighborhoods as Neighborhoods
+from .inputs import PackedBits as PackedBits
+from .measure import pairwise_distances as pairwise_distances
+
+__version__: str

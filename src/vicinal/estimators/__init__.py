@@ -1,0 +1,1 @@
+"""The scikit-learn interface: thin layers over `Index`."""

@@ -1,0 +1,227 @@
+"""Classifiers that vote."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from vicinal.estimators.base import check_choice, documented, keep_arguments
+from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
+from vicinal.estimators.votes import Weights, vote, weigh
+from vicinal.measure import MetricLike, Parameters
+from vicinal.runtime.pointers import Array
+
+VOTE_PARAMETERS = """class_weight : dict, list of dicts or "balanced", optional
+        Scales the votes of each class. With several outputs, the factors multiply.
+    ties : {"nearest", "first"}, default="nearest"
+        A split vote goes to the class with the nearest member, whose probability is raised by one unit in the last
+        place; or, as in scikit-learn, to the class that sorts first."""
+
+
+class _Classifier(ClassifierMixin, Supervised):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Index the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse array of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+            Scales each row's vote. A row of weight 0 is never a neighbour.
+        """
+        check_choice("ties", self.ties, ("nearest", "first"))
+        X, y, weights = self._read_training_data(X, y, sample_weight)
+        if y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. Change its shape with ravel()"
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+            y = y.ravel()
+        if y.dtype.kind not in "iub" or y.ndim > 1:
+            check_classification_targets(y)
+        self.outputs_2d_ = y.ndim == 2
+        self._classes, self._labels = zip(
+            *(np.unique(column, return_inverse=True) for column in np.atleast_2d(y.T)), strict=True
+        )
+        self.classes_ = list(self._classes) if self.outputs_2d_ else self._classes[0]
+        self._fit_rows(X, weights)
+        if self.class_weight is not None:
+            weights = np.ones(len(y)) if weights is None else weights
+            weights[weights > 0] *= compute_sample_weight(self.class_weight, y[weights > 0])
+        self._row_weights = weights
+        return self
+
+    def _targets_of(self, rows: Array) -> Array:
+        columns = [classes[labels[rows]] for classes, labels in zip(self._classes, self._labels, strict=True)]
+        return np.stack(columns, axis=-1) if self.outputs_2d_ else columns[0]
+
+    def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
+        """Decide the queries for which nobody voted. They are numbered from `first`."""
+        raise NotImplementedError
+
+    def _decide(
+        self, found: Neighbors, weights: Array, labels: Array, output: int, first: int = 0
+    ) -> tuple[Array, Array]:
+        shares, winners = vote(found, labels, weights, len(self._classes[output]), self.ties == "nearest")
+        if winners.min() < 0:
+            self._fill_in(output, shares, winners, winners < 0, first)
+        return shares, winners
+
+    def _gather(self, X: Any, part: int) -> Iterator[Array]:
+        """For each output, the shares (part 0) or the winners (part 1) of all queries."""
+        blocks, first = [], 0
+        for found in self._blocks(self._queries(X)):
+            weights = weigh(found, self.weights, self._row_weights)
+            blocks.append(
+                [
+                    self._decide(found, weights, labels[found.rows], output, first)[part]
+                    for output, labels in enumerate(self._labels)
+                ]
+            )
+            first += len(found.starts)
+        return map(np.concatenate, zip(*blocks, strict=True))
+
+    def _names(self, output: int) -> Array:
+        """What each winner's number stands for."""
+        return self._classes[output]
+
+    def _named(self, all_winners: Iterable[Array]) -> Array:
+        columns = [self._names(output)[winners] for output, winners in enumerate(all_winners)]
+        return np.stack(columns, axis=1) if self.outputs_2d_ else columns[0]
+
+    def predict(self, X: ArrayLike | None) -> Array:
+        """The class of each query. None stands for each training row, which is left out of its own vote."""
+        return self._named(self._gather(X, 1))
+
+    def predict_proba(self, X: ArrayLike | None) -> Any:
+        """Each class's share of the vote, in the order of `classes_`. With several outputs, a list of such tables."""
+        tables = list(self._gather(X, 0))
+        return tables if self.outputs_2d_ else tables[0]
+
+
+@documented(weights=WEIGHTS_PARAMETER, votes=VOTE_PARAMETERS)
+class KNeighborsClassifier(_Classifier, ByCount):
+    """Classifies by a vote of the k nearest training rows.
+
+    If all of them are infinitely far, the whole training set votes.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    {weights}
+    {shared}
+    {votes}
+
+    Examples
+    --------
+    >>> from vicinal import KNeighborsClassifier
+    >>> KNeighborsClassifier(3).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"]).predict([[1.1]])
+    array(['a'], dtype='<U1')
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricLike = "minkowski",
+        metric_params: Parameters | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        ties: str = "nearest",
+        device: str = "cpu",
+    ) -> None:
+        keep_arguments(locals())
+
+    def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
+        self._require_a_vote()
+        everyone = Neighbors(np.zeros(1, np.int64), np.array([self.n_samples_fit_]), np.empty(0), np.empty(0))
+        weights = np.ones(self.n_samples_fit_) if self._row_weights is None else self._row_weights
+        shares[silent], winners[silent] = vote(
+            everyone, self._labels[output], weights, shares.shape[1], self.ties == "nearest"
+        )
+
+
+@documented(weights=WEIGHTS_PARAMETER, votes=VOTE_PARAMETERS)
+class RadiusNeighborsClassifier(_Classifier, ByRadius):
+    """Classifies by a vote of the training rows within a radius.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    {weights}
+    outlier_label : label, list of labels or "most_frequent", optional
+        For queries with no neighbour: one label, or one for each output. By default they raise an error.
+    {shared}
+    {votes}
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricLike = "minkowski",
+        outlier_label: Any = None,
+        metric_params: Parameters | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        ties: str = "nearest",
+        device: str = "cpu",
+    ) -> None:
+        keep_arguments(locals())
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        super().fit(X, y, sample_weight)
+        self.outlier_label_ = None if self.outlier_label is None else self._outlier_labels()
+        return self
+
+    def _outlier_labels(self) -> list[Any]:
+        given, outputs = self.outlier_label, len(self._classes)
+        if isinstance(given, str) and given == "most_frequent":
+            return [
+                classes[np.bincount(labels, self._row_weights).argmax()]
+                for classes, labels in zip(self._classes, self._labels, strict=True)
+            ]
+        labels = [given] * outputs if np.isscalar(given) else list(given)
+        if len(labels) != outputs:
+            raise ValueError(f"The length of outlier_label: {given} is inconsistent with the output length: {outputs}")
+        for classes, label in zip(self._classes, labels, strict=True):
+            if not np.isscalar(label):
+                raise TypeError(f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}.")
+            if isinstance(label, str) != isinstance(classes[0], str) or (
+                classes.dtype.kind in "iub" and label != int(label)
+            ):  # type: ignore[arg-type]
+                raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y.")
+        return labels
+
+    def _names(self, output: int) -> Array:
+        """A winner of -1 picks the outlier label."""
+        classes = self._classes[output]
+        return classes if self.outlier_label_ is None else np.append(classes, self.outlier_label_[output])
+
+    def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
+        if self.outlier_label_ is None:
+            raise ValueError(
+                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. Use a larger radius, or set outlier_label"
+            )
+        shares[silent] = is_label = self._classes[output] == self.outlier_label_[output]
+        if not is_label.any():
+            message = f"Outlier label {self.outlier_label_[output]} is not in training classes. Outliers get probability 0 for all"
+            warnings.warn(message, stacklevel=2)

@@ -1,0 +1,142 @@
+"""The local outlier factor."""
+
+import warnings
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OutlierMixin
+from sklearn.utils.metaestimators import available_if
+
+from vicinal.estimators.base import KNeighborsMixin, documented, keep_arguments
+from vicinal.inputs import is_sparse
+from vicinal.measure import MetricLike, Parameters
+from vicinal.runtime.pointers import Array
+
+USUAL_THRESHOLD = -1.5  # from Breunig et al., as in scikit-learn
+
+
+def _needs_novelty(wanted: bool, method: str) -> Any:
+    def check(estimator: Any) -> bool:
+        if bool(estimator.novelty) != wanted:
+            raise AttributeError(f"{method} is not available when novelty={not wanted}. Use novelty={wanted}")
+        return True
+
+    return available_if(check)
+
+
+@documented()
+class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
+    """Finds rows whose surroundings are much sparser than those of their neighbours. Scores are the same in any unit.
+
+    A row with k or more copies would be infinitely dense. Its k-distance is taken among the rows that differ from it.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=20
+    contamination : "auto" or float in (0, 0.5], default="auto"
+        The share of training rows to call outliers. With "auto", those whose factor exceeds 1.5.
+    novelty : bool, default=False
+        If True, `predict`, `decision_function` and `score_samples` judge new rows; otherwise use `fit_predict`.
+    {shared}
+
+    Attributes
+    ----------
+    negative_outlier_factor_ : ndarray of shape (n_samples,)
+        About −1 for an inlier, and lower for an outlier.
+    offset_ : float
+        Scores below it mark outliers.
+    n_neighbors_ : int
+
+    Examples
+    --------
+    >>> from vicinal import LocalOutlierFactor
+    >>> LocalOutlierFactor(2).fit_predict([[-1.1], [0.2], [101.1], [0.3]])
+    array([ 1,  1, -1,  1])
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 20,
+        *,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: MetricLike = "minkowski",
+        p: float = 2,
+        metric_params: Parameters | None = None,
+        contamination: float | str = "auto",
+        novelty: bool = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        keep_arguments(locals())
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Score the training rows. `y` is ignored."""
+        share = self.contamination
+        if share != "auto" and not (isinstance(share, Real) and 0 < float(share) <= 0.5):
+            raise ValueError(f'contamination must be "auto" or a number in (0, 0.5], not {share!r}')
+        self._fit_unsupervised(X)
+        count = self.n_samples_fit_
+        if self.n_neighbors > count:
+            message = f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples ({count})"
+            warnings.warn(f"{message}. n_neighbors will be set to (n_samples - 1) for estimation.", stacklevel=2)
+        self.n_neighbors_ = max(1, min(self.n_neighbors, count - 1))
+        distances, rows = self.kneighbors(None, self.n_neighbors_)
+        self._k_distances = self._distinct_k_distances(distances[:, -1].copy(), rows[:, 0])
+        self._reaches = self._mean_reach(distances, rows)
+        self.negative_outlier_factor_ = _as_precise_as(X, self._scores(self._reaches, rows))
+        self.offset_ = USUAL_THRESHOLD if share == "auto" else np.percentile(self.negative_outlier_factor_, 100 * share)
+        return self
+
+    def _distinct_k_distances(self, k_distances: Array, nearest: Array) -> Array:
+        crowded, k = np.flatnonzero(k_distances == 0), self.n_neighbors_
+        firsts, piles, sizes = np.unique(np.minimum(crowded, nearest[crowded]), return_inverse=True, return_counts=True)
+        data, replacements = self._index.data if len(firsts) else None, np.empty(len(firsts))
+        for pile, (first, size) in enumerate(zip(firsts, sizes, strict=True)):
+            row: Any = data[first : first + 1]  # type: ignore[index]
+            known = row.nnz if self.metric == "precomputed" and is_sparse(row) else self.n_samples_fit_
+            distances = self._index.query(row, min(size + k, known))[0][0]
+            others = distances[distances > 0][:k]
+            # With fewer than k other rows, the pile is that much denser than they are.
+            replacements[pile] = others[-1] * len(others) / k if len(others) else np.finfo(np.float32).tiny
+        k_distances[crowded] = replacements[piles]
+        return k_distances
+
+    def _mean_reach(self, distances: Array, rows: Array) -> Array:
+        return np.asarray(np.maximum(distances, self._k_distances[rows]).mean(axis=1))
+
+    def _scores(self, reaches: Array, rows: Array) -> Array:
+        with np.errstate(invalid="ignore"):  # a row that is infinitely far from its neighbours is an outlier outright
+            return np.where(
+                reaches < np.inf, -(reaches[:, None] / self._reaches[rows]).mean(axis=1), -np.finfo(np.float32).max
+            )
+
+    @_needs_novelty(False, "fit_predict")
+    def fit_predict(self, X: ArrayLike, y: Any = None) -> Array:
+        """−1 for the outliers among the training rows, and 1 for the rest."""
+        return np.where(self.fit(X).negative_outlier_factor_ < self.offset_, -1, 1)
+
+    @_needs_novelty(True, "score_samples")
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The negative outlier factor of new rows."""
+        queries = self._queries(X)
+        blocks = self._index.query_blocks(queries, self.n_neighbors_)
+        return _as_precise_as(
+            X, np.concatenate([self._scores(self._mean_reach(distances, rows), rows) for _, distances, rows in blocks])
+        )
+
+    @_needs_novelty(True, "decision_function")
+    def decision_function(self, X: ArrayLike) -> Array:
+        """`score_samples` less `offset_`: negative for an outlier."""
+        return np.asarray(self.score_samples(X) - self.offset_)
+
+    @_needs_novelty(True, "predict")
+    def predict(self, X: ArrayLike | None = None) -> Array:
+        """−1 for the outliers among new rows, and 1 for the rest."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+
+def _as_precise_as(X: Any, scores: Array) -> Array:
+    return scores.astype(np.float32) if getattr(X, "dtype", None) == np.float32 else scores

@@ -1,0 +1,172 @@
+"""`KDTree` and `BallTree`, and scikit-learn's ways of naming a metric and an algorithm."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vicinal.estimators.neighbors import Neighbors
+from vicinal.index import Index
+from vicinal.inputs import is_sparse
+from vicinal.runtime.pointers import Array
+
+# scikit-learn prunes these as if they obeyed the triangle inequality. They are scanned instead.
+NOT_FOR_BALLS = "braycurtis", "dice", "russellrao"
+PLAIN_NORMS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+
+
+def metric_options(metric: Any, p: float | None, parameters: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A metric and its parameters, as `Index` takes them."""
+    parameters = dict(parameters)
+    if hasattr(metric, "pairwise"):  # a scikit-learn DistanceMetric
+        return _OnePair(metric), {}
+    if metric == "pyfunc" and "func" in parameters:
+        return parameters.pop("func"), parameters
+    if metric in ("minkowski", "p"):
+        p, w = parameters.pop("p", 2 if p is None else p), parameters.pop("w", None)
+        if w is None and isinstance(p, int | float) and p in PLAIN_NORMS:
+            return PLAIN_NORMS[p], parameters
+        return "minkowski", {**parameters, "p": p, "w": w}
+    if not callable(metric):
+        parameters.pop("p", None)
+    return metric, parameters
+
+
+class _OnePair:
+    def __init__(self, metric: Any) -> None:
+        self.metric = metric
+
+    def __call__(self, x: Array, y: Array) -> float:
+        return float(self.metric.pairwise(x.reshape(1, -1), y.reshape(1, -1))[0, 0])
+
+
+def build_index(X: Any, metric: Any, algorithm: str, **options: Any) -> Index:
+    """Every algorithm gives the same answer, so one that scikit-learn would accept is no reason to fail."""
+    if algorithm in ("kd_tree", "ball_tree") and is_sparse(X):
+        warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
+        algorithm = "brute"
+    if algorithm == "ball_tree" and (callable(metric) or metric in NOT_FOR_BALLS):
+        algorithm = "brute"
+    return Index(X, metric, algorithm=algorithm, **options)
+
+
+class Tree:
+    _algorithm: ClassVar[str]
+    valid_metrics: ClassVar[list[str]]
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        leaf_size: int = 40,
+        metric: Any = "minkowski",
+        sample_weight: ArrayLike | None = None,
+        **kwargs: Any,
+    ) -> None:
+        metric, parameters = metric_options(metric, 2, kwargs)
+        self._index = build_index(X, metric, self._algorithm, leaf_size=leaf_size, metric_params=parameters)
+        self.sample_weight = sample_weight
+
+    @property
+    def data(self) -> Any:
+        return self._index.data
+
+    def query(
+        self,
+        X: ArrayLike,
+        k: int = 1,
+        return_distance: bool = True,
+        dualtree: bool = False,
+        breadth_first: bool = False,
+        sort_results: bool = True,
+    ) -> Any:
+        """The distances and rows of the k nearest, or only the rows. The last three options have no effect."""
+        queries, shape = _flattened(X)
+        distances, rows = (part.reshape(*shape, k) for part in self._index.query(queries, k))
+        return (distances, rows) if return_distance else rows
+
+    def query_radius(
+        self,
+        X: ArrayLike,
+        r: ArrayLike,
+        return_distance: bool = False,
+        count_only: bool = False,
+        sort_results: bool = False,
+    ) -> Any:
+        """For each query: an array of the rows within r, nearest first; or (rows, distances); or their count."""
+        if count_only and return_distance:
+            raise ValueError("count_only and return_distance cannot both be true")
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True")
+        (queries, shape), radii = _flattened(X), np.ravel(r)
+        radii = radii[0] if len(radii) == 1 else radii
+        if count_only:
+            return self._index.count(queries, radii).reshape(shape)
+        found = Neighbors.within(self._index.query_radius(queries, radii))
+        rows = found.per_query(found.rows).reshape(shape)
+        return (rows, found.per_query(found.distances).reshape(shape)) if return_distance else rows
+
+    def two_point_correlation(self, X: ArrayLike, r: ArrayLike, dualtree: bool = False) -> Array:
+        """For each radius, the number of (query, row) pairs within it."""
+        return np.array([self._index.count(X, radius).sum() for radius in np.atleast_1d(r)])
+
+
+def _flattened(X: Any) -> tuple[Any, tuple[int, ...]]:
+    """Queries of any number of dimensions as a table, and the shape that their answers take."""
+    shape = np.shape(X)
+    return np.reshape(X, (-1, shape[-1])) if len(shape) > 2 else X, shape[:-1]
+
+
+class KDTree(Tree):
+    """A kd-tree with scikit-learn's interface.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    leaf_size : int, default=40
+        Changes only the speed.
+    metric : str, default="minkowski"
+        One that docs/metrics.md lists for a kd-tree.
+    sample_weight : array-like, optional
+        Stored, but not used by any query.
+    **kwargs
+        The metric's parameters.
+
+    Examples
+    --------
+    >>> from vicinal import KDTree
+    >>> KDTree([[0, 0], [3, 4], [6, 8]]).query([[0, 0]], k=2)
+    (array([[0., 5.]]), array([[0, 1]]))
+    """
+
+    _algorithm = "kd_tree"
+    valid_metrics: ClassVar[list[str]] = [
+        "euclidean",
+        "l2",
+        "minkowski",
+        "p",
+        "manhattan",
+        "cityblock",
+        "l1",
+        "chebyshev",
+        "infinity",
+        "sqeuclidean",
+        "seuclidean",
+        "mahalanobis",
+        "cosine",
+        "correlation",
+        "bhattacharyya",
+        "hellinger",
+        "haversine",
+    ]
+
+
+class BallTree(Tree):
+    """A ball tree with scikit-learn's interface. Parameters are as for `KDTree`, and it takes more metrics."""
+
+    _algorithm = "ball_tree"
+    valid_metrics: ClassVar[list[str]] = [
+        *KDTree.valid_metrics,
+        *NOT_FOR_BALLS,
+        *["canberra", "hamming", "matching", "jaccard", "rogerstanimoto", "sokalmichener", "sokalsneath", "pyfunc"],
+    ]

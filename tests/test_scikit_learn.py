@@ -1,0 +1,31 @@
+"""scikit-learn's own checks and tests, run against these classes."""
+
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import vicinal
+
+NAMES = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "NearestNeighbors",
+    "KNeighborsTransformer",
+    "RadiusNeighborsTransformer",
+    "LocalOutlierFactor",
+    "KNeighborsClassifierCV",
+    "KNeighborsRegressorCV",
+]
+ESTIMATORS = [getattr(vicinal, name)() for name in NAMES] + [vicinal.LocalOutlierFactor(novelty=True)]
+
+
+def weights_are_not_repeats(_estimator):
+    reason = "a weight scales one neighbour's vote, while copies would crowd out other neighbours"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=weights_are_not_repeats)
+def test_estimator_checks(estimator, check):
+    check(estimator)
