@@ -14,6 +14,10 @@ MODULES = {
     "trees": ["kd_tree", "ball_tree", "radius", "auto", "tree_details"],
     "metrics": ["dense_metrics", "set_metrics", "sparse_metrics", "pairwise"],
     "estimators": ["estimators", "choosing_k"],
+    "bayes": ["bayes_error", "gaussian_models"],
+    "commands": ["commands"],
+    "large": ["mapped", "growth", "cluster"],
+    "gpu": ["gpu"],
 }
 SUITES = {suite: module for module, suites in MODULES.items() for suite in suites}
 AVX2 = {

@@ -1,7 +1,7 @@
 """A disk cache for compiled kernels.
 
 Numba's own cache misses edits to callees in other files, raises where no folder is writable, and shares an index file
-between processes without a lock. This one keys on all of the package's source and keeps one file per compiled kernel,
+between processes without a lock. This one keys on all source that a kernel can reach and keeps one file per kernel,
 renamed into place, so there is nothing to lock.
 """
 
@@ -27,13 +27,16 @@ from numba.misc.appdirs import user_cache_dir
 from vicinal.runtime.target import CHECK_BOUNDS, MACHINE
 
 PACKAGE = Path(__file__).parent.parent
+SHARED_CODE = "runtime", "metrics", "search"  # a kernel may call into these folders, and into its own
 
 
 @cache
-def _folder() -> Path:
+def _folder(home: Path) -> Path:
     toolchain = sys.version, numba.__version__, llvmlite.__version__, MACHINE, CHECK_BOUNDS
     digest = hashlib.sha256(repr(toolchain).encode())
-    for source in sorted(PACKAGE.rglob("*.py")):
+    for source in sorted(
+        {*home.glob("*.py"), *(path for name in SHARED_CODE for path in (PACKAGE / name).rglob("*.py"))}
+    ):
         digest.update(source.read_bytes())
     return Path(numba.config.CACHE_DIR or user_cache_dir(), "vicinal", digest.hexdigest()[:20])
 
@@ -43,9 +46,10 @@ class KernelCache(NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
+        self._home = Path(function.__code__.co_filename).parent
 
     def _path(self, signature: Any) -> Path:
-        return _folder() / f"{self._name}-{hashlib.sha256(str(signature).encode()).hexdigest()[:20]}"
+        return _folder(self._home) / f"{self._name}-{hashlib.sha256(str(signature).encode()).hexdigest()[:20]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
