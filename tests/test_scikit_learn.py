@@ -18,6 +18,8 @@ NAMES = [
     "KNeighborsRegressorCV",
 ]
 ESTIMATORS = [getattr(vicinal, name)() for name in NAMES] + [vicinal.LocalOutlierFactor(novelty=True)]
+# The check of class weights asks about points far from all others, which by default raise an error.
+ESTIMATORS.append(vicinal.RadiusNeighborsClassifier(outlier_label="most_frequent"))
 
 
 def weights_are_not_repeats(_estimator):

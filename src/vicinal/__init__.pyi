@@ -17,5 +17,8 @@ from .index import Index as Index
 from .index import Neighborhoods as Neighborhoods
 from .inputs import PackedBits as PackedBits
 from .measure import pairwise_distances as pairwise_distances
+from .storage import load as load
+from .storage import save as save
 
+__all__: list[str]
 __version__: str

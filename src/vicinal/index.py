@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal.inputs import MOST_ROWS, as_table, is_sparse
+from vicinal.arranging import arrange, limit_in_bytes
+from vicinal.inputs import as_table, is_sparse
 from vicinal.measure import MetricLike, Parameters, complete_parameters, storage_for
+from vicinal.metrics.base import Metric
+from vicinal.metrics.norms import Euclidean
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import Report, check_n_jobs, ignore, split, with_progress
-from vicinal.search.choice import ALGORITHMS, algorithms_for, build_search
+from vicinal.search.choice import ALGORITHMS, Options, algorithms_for
 from vicinal.search.collectors import NEIGHBOUR_BYTES, NOT_STORED, Collector, Nearest
+from vicinal.search.gpu import find_device
 from vicinal.search.radius import count_within, find_within
 
 BLOCK_NEIGHBOURS = 2**20  # in one block of `query_blocks`
@@ -54,6 +58,26 @@ def _is_count(value: Any) -> bool:
     return (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) and bool(value > 0)
 
 
+def checked_k(k: Any, rows: int, own_row_left_out: bool) -> int:
+    if not _is_count(k):
+        raise ValueError(f"k must be a positive integer, not {k!r}")
+    if k > rows - own_row_left_out:
+        own = ", and each is left out of its own answer" if own_row_left_out else ""
+        raise ValueError(f"k is {k}, but the index has only {rows} rows{own}")
+    return int(k)
+
+
+def _check_device(device: str, algorithm: str, metric: MetricLike, definition: Metric) -> None:
+    find_device(device)
+    if algorithm not in ("auto", "brute"):
+        raise ValueError(f"Only the scan runs on device={device!r}: use algorithm='brute', or device='cpu'")
+    if not isinstance(definition.space, Euclidean):
+        raise ValueError(
+            f"device={device!r} serves dense rows under metrics that reduce to Euclidean, such as cosine and "
+            f"mahalanobis, so not these rows under {metric!r}. Use device='cpu'"
+        )
+
+
 class Index:
     """Exact nearest-neighbour search.
 
@@ -73,8 +97,13 @@ class Index:
         The metric's parameters, such as ``{"p": 3}``.
     n_jobs : int, optional
         The most threads to use. By default, every core that this process may use.
+    device : {"cpu", "cuda", "cuda:N", "torch:cpu"}, default="cpu"
+        Where the scan's filter runs. All but "cpu" need PyTorch, and a metric that reduces to Euclidean.
     copy : bool, default=True
         If False, the index may refer to `X`, which must then not change. A read-only memory map is never copied.
+    memory_limit : int or str, optional
+        The most memory for the index and its workspace, in bytes or as text such as "2GB". If they would need more,
+        the rows are indexed shard by shard for each batch of queries.
 
     Attributes
     ----------
@@ -106,6 +135,7 @@ class Index:
         n_jobs: int | None = None,
         device: str = "cpu",
         copy: bool = True,
+        memory_limit: int | str | None = None,
     ) -> None:
         if algorithm not in ALGORITHMS:
             raise ValueError(f"algorithm must be one of {', '.join(map(repr, ALGORITHMS))}, not {algorithm!r}")
@@ -113,8 +143,8 @@ class Index:
             raise ValueError(f"leaf_size must be None or a positive integer, not {leaf_size!r}")
         check_n_jobs(n_jobs)
         table = as_table(X, "X")
-        if not 0 < table.shape[0] <= MOST_ROWS:
-            raise ValueError(f"X must have between 1 and {MOST_ROWS:,} rows, but has {table.shape[0]:,}")
+        if table.shape[0] == 0:
+            raise ValueError("X must have one or more rows, but has 0")
         if metric == "precomputed" and table.shape[0] != table.shape[1]:
             raise ValueError(f"Precomputed X must be square, but has shape {table.shape}")
         self.metric, self.leaf_size, self.n_jobs, self.device = metric, leaf_size, n_jobs, device
@@ -126,10 +156,12 @@ class Index:
                 "sparse X" if is_sparse(table) else f"the metric {metric!r}" + " with p < 1" * (metric == "minkowski")
             )
             raise ValueError(f"{algorithm!r} cannot serve {what}. Use algorithm={' or '.join(map(repr, usable))}")
-        points = self._storage.stored(table, "X", range(len(self)), n_jobs)
-        mapped = isinstance(X, np.memmap) and X.mode == "r"
-        borrowed = copy and not mapped and isinstance(table, np.ndarray) and np.may_share_memory(points, table)
-        self._search = build_search(algorithm, self._storage.metric, points, borrowed, leaf_size, n_jobs)
+        if device != "cpu":
+            _check_device(device, algorithm, metric, self._storage.metric)
+        self.memory_limit = limit_in_bytes(memory_limit)
+        self._search = arrange(
+            table, self._storage, Options(algorithm, leaf_size, n_jobs, device), copy, self.memory_limit
+        )
         self.algorithm = self._search.name
 
     def __len__(self) -> int:
@@ -145,7 +177,7 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and the options: the arrangement depends on the processor, and is quick to make again."""
-        names = "metric", "algorithm", "leaf_size", "metric_params", "n_jobs", "device"
+        names = "metric", "algorithm", "leaf_size", "metric_params", "n_jobs", "device", "memory_limit"
         return {"X": self.data, **{name: getattr(self, name) for name in names}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -237,14 +269,10 @@ class Index:
         return table, table.shape[0], NOT_STORED
 
     def _check_k(self, k: Any, table: Any) -> int:
-        if not _is_count(k):
-            raise ValueError(f"k must be a positive integer, not {k!r}")
-        if k > self.shape[0] - (table is None):
-            own = ", and each is left out of its own answer" if table is None else ""
-            raise ValueError(f"k is {k}, but the index has only {self.shape[0]} rows{own}")
+        k = checked_k(k, self.shape[0], table is None)
         if self.metric == "precomputed" and is_sparse(graph := self.data if table is None else table):
             _check_graph(graph, k, table is None)
-        return int(k)
+        return k
 
     def _fill(self, table: Any, collector: Collector, chosen: range | Array | None, report: Report) -> None:
         """Answer the chosen queries, or all of them."""

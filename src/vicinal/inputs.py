@@ -60,11 +60,19 @@ def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(values))
 
 
+def from_tensor(values: Any) -> Any:
+    """A PyTorch tensor, on any device, as a NumPy array. Anything else stays as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+
 def _as_array(values: Any, name: str) -> Array:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values: fill them in or drop their rows")
     try:
-        table = np.asarray(values)
+        table = np.asarray(from_tensor(values))
         return table.astype(np.float64) if table.dtype.kind == "O" else table
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a table of numbers with rows of equal length: {error}") from error
@@ -95,13 +103,13 @@ def _all_in_range(block: Array) -> bool:
     return good == 0xFFFF
 
 
-class _UnfitValue(Exception):
+class _Unfit(Exception):
     """Carries a value's position in its block to where the block's row numbers are known."""
 
 
 def _refuse(bad: Array, advice: str) -> None:
     if bad.any():
-        raise _UnfitValue(*np.argwhere(bad)[0], advice)
+        raise _Unfit(*np.argwhere(bad)[0], advice)
 
 
 def _exact(block: Array, metric: Metric) -> Array:
@@ -123,9 +131,17 @@ def _exact(block: Array, metric: Metric) -> Array:
     return exact
 
 
-def _describe(name: str, value: Any, row: int, column: int, advice: str) -> ValueError:
-    shown = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else str(value)
-    return ValueError(f"{name} has {shown} in row {row}, column {column}: {advice}")
+class UnfitValueError(ValueError):
+    """Takes the table's name, the value, its row and column, and advice."""
+
+    def __str__(self) -> str:
+        name, value, row, column, advice = self.args
+        shown = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else str(value)
+        return f"{name} has {shown} in row {row}, column {column}: {advice}"
+
+    def moved_by(self, rows: int) -> "UnfitValueError":
+        name, value, row, *rest = self.args
+        return UnfitValueError(name, value, row + rows, *rest)
 
 
 def _dense(block: Any, name: str) -> Array:
@@ -151,9 +167,9 @@ class Dense:
         values = _dense(block, name)
         try:
             return _exact(values, self.metric)
-        except _UnfitValue as unfit:
+        except _Unfit as unfit:
             row, column, advice = unfit.args
-            raise _describe(name, values[row, column], numbers[row], column, advice) from None
+            raise UnfitValueError(name, values[row, column], numbers[row], column, advice) from None
 
     def check(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> None:
         def check_block(block: slice) -> None:
@@ -164,6 +180,10 @@ class Dense:
     def stored(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> Any:
         """The rows, checked. They are copied only to convert them."""
         self.check(table, name, numbers, n_jobs)
+        return self.converted(table, n_jobs)
+
+    def converted(self, table: Any, n_jobs: int | None) -> Any:
+        """Rows that have been checked, as they are stored."""
         return read_only(np.require(table, stored_dtype(table.dtype), "CA"))
 
     def as_given(self, rows: Any) -> Any:
@@ -187,7 +207,7 @@ class Bits(Dense):
                 values = super().queries(values, name, numbers)
                 for row, column in np.argwhere((values != 0) & (values != 1) & self._binary)[:1]:
                     advice = "the index holds bits. To compare other values, build it on numbers"
-                    raise _describe(name, values[row, column], numbers[row], column, advice)
+                    raise UnfitValueError(name, values[row, column], numbers[row], column, advice)
             packed = np.packbits(values.astype(bool, copy=False), axis=1)
         words = np.zeros((len(packed), -(-self.width // 32) * 4), np.uint8)
         words[:, : packed.shape[1]] = packed
@@ -202,6 +222,9 @@ class Bits(Dense):
             lambda block: self._words(table[block], name, numbers[block]), len(table), self.width, n_jobs
         )
         return read_only(np.concatenate(parts))
+
+    def converted(self, table: Any, n_jobs: int | None) -> Array:
+        return self.stored(table, "X", range(len(table)), n_jobs)
 
     def as_given(self, rows: Array) -> PackedBits:
         return PackedBits(np.ascontiguousarray(rows).view(np.uint8)[:, : -(-self.width // 8)], self.width)
@@ -226,10 +249,10 @@ class Sparse(Dense):
         rows.sum_duplicates()
         try:
             rows.data = _exact(rows.data[None], self.metric)[0] if rows.nnz else np.empty(0)
-        except _UnfitValue as unfit:
+        except _Unfit as unfit:
             _, entry, advice = unfit.args
             row = numbers[np.searchsorted(rows.indptr, entry, "right") - 1]
-            raise _describe(name, rows.data[entry], row, rows.indices[entry], advice) from None
+            raise UnfitValueError(name, rows.data[entry], row, rows.indices[entry], advice) from None
         if not self._is_graph:
             rows.eliminate_zeros()
         return rows

@@ -31,7 +31,8 @@ def moments_of(metric: str, table: Any, name: str, numbers: range) -> list[Momen
     """What an estimated metric needs to know of some rows."""
     blocks = split(table.shape[0], max(1024, MOMENT_VALUES // table.shape[1]), 1)
     parts = (Moments.of(_checked(table[block], name, numbers[block]), ESTIMATED[metric]) for block in blocks)
-    return [sum(parts, next(parts))] if blocks else []
+    with single_threaded_blas():
+        return [sum(parts, next(parts))] if blocks else []
 
 
 def complete_parameters(metric: MetricLike, parameters: Parameters | None, table: Any, name: str = "X") -> Parameters:
@@ -41,8 +42,7 @@ def complete_parameters(metric: MetricLike, parameters: Parameters | None, table
         for key, value in (parameters or {}).items()
     }
     if needs_estimate(metric, parameters) and not is_sparse(table):
-        with single_threaded_blas():
-            return parameters | {"V": covariance(moments_of(str(metric), table, name, range(table.shape[0])))}
+        return parameters | {"V": covariance(moments_of(str(metric), table, name, range(table.shape[0])))}
     return parameters
 
 
@@ -117,7 +117,7 @@ def pairwise_distances(
         return distances
     storage = storage_for(metric, complete_parameters(metric, metric_params, table, name), table, name, range(size))
     tabulator = _tabulator(storage.metric)(storage.metric, storage.stored(table, name, range(size), n_jobs))
-    threads = 1 if tabulator.holds_gil else thread_count(n_jobs, count * tabulator.cost())
+    threads = 1 if tabulator.single_threaded else thread_count(n_jobs, count * tabulator.cost())
 
     def fill(block: slice, _: Any) -> None:
         tabulator.fill_table(storage.queries(queries[block], "X", range(count)[block]), distances[block])

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from vicinal.estimators.neighbors import Neighbors, PartialIndex
 from vicinal.estimators.trees import Tree, build_index, metric_options
-from vicinal.inputs import PackedBits
+from vicinal.inputs import PackedBits, from_tensor
 from vicinal.runtime.pointers import Array
 
 SHARED_PARAMETERS = """algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
@@ -80,7 +80,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if isinstance(X, PackedBits):
             checked = validate_data(self, X.array, y, reset=reset, **options)
             return X if isinstance(y, str) else (X, checked[1])
-        return validate_data(self, X, y, reset=reset, **options)
+        return validate_data(self, from_tensor(X), from_tensor(y), reset=reset, **options)
 
     def _fit_index(self, X: Any, kept: Array | None = None) -> None:
         for name in {"n_neighbors", "radius"} & vars(self).keys():

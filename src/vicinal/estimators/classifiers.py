@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from vicinal.estimators.base import check_choice, documented, keep_arguments
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
-from vicinal.estimators.votes import Weights, vote, weigh
+from vicinal.estimators.votes import Weights, vote, vote_of_all, weigh
 from vicinal.measure import MetricLike, Parameters
 from vicinal.runtime.pointers import Array
 
@@ -57,9 +56,32 @@ class _Classifier(ClassifierMixin, Supervised):
         self._fit_rows(X, weights)
         if self.class_weight is not None:
             weights = np.ones(len(y)) if weights is None else weights
-            weights[weights > 0] *= compute_sample_weight(self.class_weight, y[weights > 0])
+            weights[weights > 0] *= self._class_factors(weights > 0)
         self._row_weights = weights
         return self
+
+    def _class_factors(self, kept: Array) -> Array:
+        given, factors = self.class_weight, np.ones(kept.sum())
+        per_output = given if isinstance(given, list) else [given] * len(self._classes)
+        if len(per_output) != len(self._classes) or not all(
+            isinstance(one, dict) or one == "balanced" for one in per_output
+        ):
+            raise ValueError(
+                f'class_weight must be "balanced" or a dict, or a list with one for each output, not {given!r}'
+            )
+        for weights, classes, labels in zip(per_output, self._classes, self._labels, strict=True):
+            if isinstance(weights, dict):
+                # A fold may lack a class, so a label that is not there is suspect only if a class has no weight either.
+                if (unknown := weights.keys() - set(classes)) and set(classes) - weights.keys():
+                    raise ValueError(f"class_weight names {unknown}, which are not among the classes {classes}")
+                by_class = np.array([weights.get(name, 1) for name in classes], np.float64)
+                if not (np.isfinite(by_class).all() and by_class.min() >= 0 and by_class.any()):
+                    raise ValueError("class_weight must be finite, not negative, and not all zero")
+            else:
+                counts = np.bincount(labels[kept])
+                by_class = counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+            factors *= by_class[labels[kept]]
+        return factors
 
     def _targets_of(self, rows: Array) -> Array:
         columns = [classes[labels[rows]] for classes, labels in zip(self._classes, self._labels, strict=True)]
@@ -148,10 +170,9 @@ class KNeighborsClassifier(_Classifier, ByCount):
 
     def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
         self._require_a_vote()
-        everyone = Neighbors(np.zeros(1, np.int64), np.array([self.n_samples_fit_]), np.empty(0), np.empty(0))
         weights = np.ones(self.n_samples_fit_) if self._row_weights is None else self._row_weights
-        shares[silent], winners[silent] = vote(
-            everyone, self._labels[output], weights, shares.shape[1], self.ties == "nearest"
+        shares[silent], winners[silent] = vote_of_all(
+            self._labels[output], weights, shares.shape[1], self.ties == "nearest"
         )
 
 
@@ -219,7 +240,7 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
     def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
         if self.outlier_label_ is None:
             raise ValueError(
-                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. Use a larger radius, or set outlier_label"
+                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. Use a larger radius, or name their class with outlier_label"
             )
         shares[silent] = is_label = self._classes[output] == self.outlier_label_[output]
         if not is_label.any():

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from vicinal.estimators.neighbors import PartialIndex, first_k
+from vicinal.estimators.neighbors import PartialIndex
 from vicinal.index import Index
 from vicinal.inputs import PackedBits
 from vicinal.runtime.hashing import first_copies
 from vicinal.runtime.pointers import Array
+from vicinal.search.merging import first_k
 
 
 def _equal_rows(X: Any) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 from vicinal.index import Index, Neighborhoods
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import split
+from vicinal.search.merging import without_own_rows
+from vicinal.storage import savable
 
 
 @dataclass
@@ -38,12 +40,7 @@ class Neighbors:
         return np.fromiter(map(values.__getitem__, parts), object, len(self.starts))
 
 
-def first_k(distances: Array, rows: Array, wanted: Array, k: int) -> tuple[Array, Array]:
-    """The first k wanted neighbours of each query."""
-    chosen = wanted & (np.cumsum(wanted, axis=1) <= k)
-    return distances[chosen].reshape(-1, k), rows[chosen].reshape(-1, k)
-
-
+@savable
 class PartialIndex:
     """An index of some of a table's rows, which answers with row numbers of the whole table."""
 
@@ -63,7 +60,7 @@ class PartialIndex:
         for block, distances, places in self._index.query_blocks(self._queries(Q), k + (Q is None)):
             rows = self._kept[places]
             if Q is None:
-                distances, rows = first_k(distances, rows, rows != np.arange(block.start, block.stop)[:, None], k)
+                distances, rows = without_own_rows(distances, rows, block.start)
             yield block, distances, rows
 
     def query(self, Q: Any, k: int) -> tuple[Array, Array]:

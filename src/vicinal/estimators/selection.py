@@ -229,6 +229,12 @@ class KNeighborsClassifierCV(ClassifierMixin, _Selector):
     ) -> None:
         keep_arguments(locals())
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Class weights change the votes but not the score, so the choice of k may undo them.
+        tags.classifier_tags.multi_label = tags.classifier_tags.poor_score = True
+        return tags
+
     def _estimator(self, **options: Any) -> KNeighborsClassifier:
         shared = {name: getattr(self, name) for name in ("class_weight", "ties", "algorithm", "n_jobs", "device")}
         return KNeighborsClassifier(**options, **shared)

@@ -52,6 +52,8 @@ def _vote(
         own, voters, votes = pointer(shares, query), pointer(labels, starts[query]), pointer(weights, starts[query])
         total = 0.0
         for voter in range(lengths[query]):
+            if not 0 <= voters[voter] < shares.shape[1]:
+                raise ValueError("A label is out of range: the model is corrupt")
             own[voters[voter]] += votes[voter]
             total += votes[voter]
         winner, best, tied = -1, -np.inf, False
@@ -74,6 +76,12 @@ def vote(found: Neighbors, labels: Array, weights: Array, classes: int, nearest_
     shares, winners = np.zeros((len(found.starts), classes)), np.empty(len(found.starts), np.int64)
     _vote(found.starts, found.lengths, labels, weights, nearest_wins, shares, winners)
     return shares, winners
+
+
+def vote_of_all(labels: Array, weights: Array, classes: int, nearest_wins: bool) -> tuple[Array, Array]:
+    """One vote among all these voters, with the first counting as the nearest."""
+    everyone = Neighbors(np.zeros(1, np.int64), np.array([len(labels)]), np.empty(0), np.empty(0))
+    return vote(everyone, labels, weights.astype(np.float64), classes, nearest_wins)
 
 
 @kernel

@@ -24,7 +24,7 @@ from vicinal.runtime.cache import KernelCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -54,7 +54,9 @@ class _Fragment(JITCodeLibrary):
 @cache
 def _compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
     flags, context = compiler.Flags(), cpu_target.target_context
-    cpu_target.options.parse_as_flags(flags, {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": inlined})
+    cpu_target.options.parse_as_flags(
+        flags, {**_OPTIONS, "no_rewrites": True, "no_cpython_wrapper": True, "forceinline": inlined}
+    )
     flags.no_compile, flags.enable_pyobject, flags.enable_looplift = True, False, False
     library = _Fragment(context.codegen(), function.__qualname__)
     return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)

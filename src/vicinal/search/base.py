@@ -20,7 +20,8 @@ class Search:
     name: str
     metric: Metric
     size: int
-    holds_gil = False
+    single_threaded = False  # True if blocks of queries gain nothing from running side by side
+    workspace = WORKSPACE_BYTES
 
     def rows(self, chosen: slice | Array) -> Array:
         """Some of the stored rows."""
@@ -49,10 +50,10 @@ class Search:
         def search_block(block: slice, report: Report) -> None:
             self.search_block(queries(block), collector.part(block), report)
 
-        threads = 1 if self.holds_gil else thread_count(n_jobs, count * self.cost(collector))
+        threads = 1 if self.single_threaded else thread_count(n_jobs, count * self.cost(collector))
         run(
             search_block,
-            split(count, self.largest_block(collector, WORKSPACE_BYTES // threads), threads),
+            split(count, self.largest_block(collector, self.workspace // threads), threads),
             threads,
             report,
         )

@@ -1,6 +1,7 @@
 """Choosing an algorithm. Work is counted, never timed, so the same data always gets the same choice."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from vicinal.metrics.boolean import Boolean
 from vicinal.metrics.sparse import SparseMetric
 from vicinal.metrics.unfiltered import Function, Precomputed
 from vicinal.runtime.arrays import own_copy
+from vicinal.runtime.hashing import first_copies
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import ignore
 from vicinal.search.base import Search
@@ -18,10 +20,12 @@ from vicinal.search.collectors import NOT_STORED, Nearest
 from vicinal.search.distinct import Distinct, has_many_copies
 from vicinal.search.exhaustive import Exhaustive, Lookup
 from vicinal.search.filters import filter_for
+from vicinal.search.gpu import DeviceScan, find_device
 from vicinal.search.scan import Scan
 from vicinal.search.tree import Tree, block_cost
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
+ALWAYS_A_TREE = 4  # columns
 PROBES, PROBE_K = 48, 10
 
 
@@ -29,17 +33,25 @@ def algorithms_for(metric: Metric) -> list[str]:
     return ["brute"] + ["kd_tree"] * metric.space.fits_boxes + ["ball_tree"] * metric.space.obeys_triangle
 
 
-def build_search(
-    algorithm: str, metric: Metric, points: Any, borrowed: bool, leaf_size: int | None, n_jobs: int | None
-) -> Search:
+@dataclass(frozen=True)
+class Options:
+    algorithm: str
+    leaf_size: int | None
+    n_jobs: int | None
+    device: str
+    frugal: bool = False  # most of the rows must not be copied
+
+
+def build_search(options: Options, metric: Metric, points: Any, borrowed: bool) -> Search:
     """Arrange the points for searching. If they are `borrowed`, the result keeps no reference to them."""
+    algorithm, n_jobs = options.algorithm, options.n_jobs
 
     @cache
     def owned() -> Any:
         return own_copy(points, n_jobs) if borrowed else points
 
     def tree(name: str) -> Tree:
-        return Tree(name, metric, points if metric.space is metric else owned(), leaf_size, n_jobs)
+        return Tree(name, metric, points if metric.space is metric else owned(), options.leaf_size, n_jobs)
 
     def brute() -> Scan | Exhaustive:
         kind = filter_for(metric.space)
@@ -52,13 +64,17 @@ def build_search(
 
         return InvertedIndex(metric, points)
     if has_many_copies(points):
-        return Distinct(points, lambda distinct: build_search(algorithm, metric, distinct, False, leaf_size, n_jobs))
+        firsts = first_copies(points)
+        if not options.frugal or np.count_nonzero(np.bincount(firsts)) <= len(points) // 8:
+            return Distinct(points, firsts, lambda distinct: build_search(options, metric, distinct, False))
+    if options.device != "cpu":
+        return DeviceScan(metric, owned(), find_device(options.device), n_jobs)
     if algorithm != "auto":
         return brute() if algorithm == "brute" else tree(algorithm)
     (count, width), trees = points.shape, algorithms_for(metric)[1:]
     if not trees or isinstance(metric, Boolean):
         return brute()
-    if "kd_tree" in trees and (width <= 4 or count * (width + 10) <= 20_000):
+    if "kd_tree" in trees and (width <= ALWAYS_A_TREE or count * (width + 10) <= 20_000):
         return tree("kd_tree")
     if not _tree_may_win(metric, points):
         return brute()

@@ -177,10 +177,3 @@ class Table(Collector):
     def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
         for entry in range(count):
             pointer(self.distances, query)[pile.rows[entry]] = pile.keys[entry]
-
-
-def merge_nearest(parts: list[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
-    """The k nearest, given the (distances, rows) that the same queries found in disjoint parts of the data."""
-    distances, rows = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
-    order = np.arange(len(rows))[:, None], np.lexsort((rows, distances))[:, :k]
-    return distances[order], rows[order]

@@ -53,8 +53,7 @@ def _expand(
 
 
 class Distinct(Search):
-    def __init__(self, points: Array, build: Callable[[Array], Search]) -> None:
-        firsts = first_copies(points)
+    def __init__(self, points: Array, firsts: Array, build: Callable[[Array], Search]) -> None:
         is_first = firsts == np.arange(len(points))
         # Groups are numbered in the order of their first rows, so that ties between groups break as ties between rows.
         self._groups = (np.cumsum(is_first, dtype=np.int32) - 1)[firsts]
@@ -62,6 +61,7 @@ class Distinct(Search):
         self._starts = np.append(0, np.cumsum(np.bincount(self._groups)))
         self._inner = build(read_only(points[is_first]))
         self.name, self.metric, self.size = self._inner.name, self._inner.metric, len(points)
+        self.single_threaded = self._inner.single_threaded
 
     def rows(self, chosen: slice | Array) -> Array:
         return self._inner.rows(self._groups[chosen])

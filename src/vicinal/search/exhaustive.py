@@ -108,7 +108,7 @@ class Lookup(_Tabulating):
 
     def __init__(self, metric: Metric, points: Any) -> None:
         self.metric, self._points, self.size = metric, points, points.shape[0]
-        self.pair_cost, self.holds_gil = (2000, True) if isinstance(metric, Function) else (1, False)
+        self.pair_cost, self.single_threaded = (2000, True) if isinstance(metric, Function) else (1, False)
 
     def rows(self, chosen: slice | Array) -> Any:
         return self._points[chosen]

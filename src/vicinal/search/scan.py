@@ -10,8 +10,9 @@ from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
 from vicinal.runtime.vectors import maximum, minimum
 from vicinal.search.base import Queries, Search
 from vicinal.search.cells import CellBuilder, Cells, QueryCodes
-from vicinal.search.collectors import Collector, Nearest, merge_nearest
+from vicinal.search.collectors import Collector, Nearest
 from vicinal.search.filters.base import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
+from vicinal.search.merging import merge_nearest
 from vicinal.search.shortlists import FOUND, REACH, Shortlists, set_bound, take_segment, thin_out
 
 LARGEST_BLOCK = 1024
@@ -202,11 +203,11 @@ class Scan(Search):
             return super().search(queries, count, collector, n_jobs, report)
         block, k = queries(slice(0, count)), collector.rows.shape[1]
 
-        def search_share(share: int, report: Report) -> tuple[Array, Array]:
+        def search_share(share: int, report: Report) -> tuple[Array, Array, int]:
             # A share may hold fewer than k rows. What it leaves unfilled sorts last.
             part = Nearest(np.full((count, k), np.inf), np.full((count, k), len(self._points)), collector.first_row)
             self.search_block(block, part, lambda _: None, share, threads)
-            return part.distances, part.rows
+            return part.distances, part.rows, 0
 
-        collector.distances[:], collector.rows[:] = merge_nearest(run(search_share, range(threads), threads, report), k)
+        merge_nearest(run(search_share, range(threads), threads, report), collector.distances, collector.rows)
         report(count)

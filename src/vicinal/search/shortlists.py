@@ -95,7 +95,7 @@ def take_segment(
     offset: float,
 ) -> None:
     """Add the rows of a segment that pass the filter to a query's shortlist."""
-    limits, counts, minima = pointer(lists.limits, query), pointer(lists.counts, query), lane_minima(keys, size)
+    limits, minima = pointer(lists.limits, query), lane_minima(keys, size)
     if not bits(minima <= limits[CUTOFF] - offset):  # rounding the cutoff to float32 keeps order
         return
     fresh, room, needed = lists.shared.get(0), lists.listed.keys.shape[1], collector.needed()
@@ -103,11 +103,27 @@ def take_segment(
         passed = gather(keys, rows, size, offset, promising(minima, needed), fresh)
         thin_out(metric, sieve, collector, lists, points, queries, query, passed, room >> 1)
     passed = gather(keys, rows, size, offset, np.float32(limits[CUTOFF] - offset), fresh)
-    if counts[LISTED] + passed > room:
-        thin_out(metric, sieve, collector, lists, points, queries, query, passed, room >> 1)
+    enlist(metric, sieve, collector, lists, points, queries, query, passed)
+
+
+@inline
+def enlist(
+    metric: Metric,
+    sieve: Filter,
+    collector: Collector,
+    lists: Shortlists,
+    points: Array,
+    queries: Array,
+    query: int,
+    fresh: int,
+) -> None:
+    """Add `fresh` gathered rows to a query's shortlist."""
+    counts, room = pointer(lists.counts, query), lists.listed.keys.shape[1]
+    if counts[LISTED] + fresh > room:
+        thin_out(metric, sieve, collector, lists, points, queries, query, fresh, room >> 1)
     else:
-        lists.listed.get(query).after(counts[LISTED]).copy(fresh, passed)
-        counts[LISTED] += passed
+        lists.listed.get(query).after(counts[LISTED]).copy(lists.shared.get(0), fresh)
+        counts[LISTED] += fresh
 
 
 @subroutine

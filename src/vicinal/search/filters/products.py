@@ -44,7 +44,7 @@ def _upper_half(value: float) -> int:
 
 
 @subroutine
-def _quantise(
+def quantise(
     point: Pointer, centre: Pointer, width: int, zoom: float, levels: int, zero: int, words: Pointer
 ) -> tuple[float, float, float, float]:
     """Round to `step` times a byte. Returns the step, the squared length, the rounding's length and the bytes' sum."""
@@ -76,14 +76,14 @@ class ByteProducts(Filter):
         return ByteProducts(zoom_for(sample, centre), min(127, math.isqrt((2**31 - 1) // len(centre))))
 
     def encode_row(self, point: Pointer, centre: Pointer, width: int, words: Pointer, terms: Pointer) -> None:
-        step, square, error, _ = _quantise(point, centre, width, self.zoom, self.levels, 128, words)
+        step, square, error, _ = quantise(point, centre, width, self.zoom, self.levels, 128, words)
         terms[0] = sqrt(square) * (1 - 2.0**-20)
         halves = reinterpret(np.float32(step), np.int32) | _upper_half(error) >> 16
         terms[1] = reinterpret(np.int32(halves), np.float32)
 
     def encode_query(self, point: Pointer, centre: Pointer, width: int, words: Pointer, terms: Pointer) -> float:
         levels = minimum(self.levels, LARGEST_SIGNED_BYTE)
-        step, square, error, code_sum = _quantise(point, centre, width, self.zoom, levels, 0, words)
+        step, square, error, code_sum = quantise(point, centre, width, self.zoom, levels, 0, words)
         length = sqrt(square) + error
         terms[0] = reinterpret(np.int32(-128 * np.int64(code_sum)), np.float32)  # cancels the rows' zero of 128
         terms[1], terms[2], terms[3] = -2 * step, -2 * (1 + 2.0**-18) * length, -2 * (error + 2.0**-18 * length)

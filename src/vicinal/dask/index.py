@@ -1,0 +1,232 @@
+"""An index of one in-memory index for each chunk."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.system import CPU_COUNT
+
+import vicinal.index
+from vicinal.inputs import UnfitValueError, as_table
+from vicinal.measure import MetricLike, Parameters, moments_of
+from vicinal.metrics.moments import covariance
+from vicinal.metrics.names import needs_estimate
+from vicinal.runtime.pointers import Array
+from vicinal.runtime.threads import split
+from vicinal.search.merging import merge_nearest, without_own_rows
+
+FAN_IN = 8  # parts merged by one task
+BLOCK_QUERIES = 8192
+Found = tuple[Array, ...]  # tables of distances, of rows and, for estimators, of those rows' targets
+
+
+@dataclass
+class _Shard:
+    index: vicinal.index.Index
+    first_row: int
+    targets: Array | None
+    size: int
+
+    def __sizeof__(self) -> int:
+        """Tells the scheduler that queries are cheaper to move."""
+        return self.size
+
+
+@contextmanager
+def _rows_numbered_from(first: int) -> Iterator[None]:
+    try:
+        yield
+    except UnfitValueError as error:
+        raise error.moved_by(first) from None
+
+
+def _build_shard(rows: Array, targets: Array | None, first_row: int, options: dict[str, Any]) -> _Shard:
+    with _rows_numbered_from(first_row):
+        return _Shard(vicinal.index.Index(rows, **options), first_row, targets, rows.nbytes * 3 // 2)
+
+
+def _search_shard(shard: _Shard, queries: Array, first_query: int, k: int) -> Found:
+    with _rows_numbered_from(first_query):
+        distances, rows = shard.index.query(queries, min(k, len(shard.index)))
+    return distances, rows + shard.first_row, *([] if shard.targets is None else [shard.targets[rows]])
+
+
+def _merge(parts: list[Found], k: int) -> Found:
+    """Parts come in row order, so a neighbour's column among them all breaks ties as its row would."""
+    count, widths = len(parts[0][0]), [part[0].shape[1] for part in parts]
+    distances, columns = (np.empty((count, min(k, sum(widths))), dtype) for dtype in (np.float64, np.int64))
+    numbered = [np.tile(np.arange(width), (count, 1)) for width in widths]
+    merge_nearest(
+        zip((part[0].copy() for part in parts), numbered, accumulate(widths, initial=0), strict=False),
+        distances,
+        columns,
+    )
+    return distances, *(
+        np.hstack(tables)[np.arange(count)[:, None], columns] for tables in list(zip(*parts, strict=True))[1:]
+    )
+
+
+def as_chunks(values: Any, like: Any = None) -> Any:
+    """A Dask array whose chunks are whole rows of known number, cut as `like` is."""
+    if hasattr(values, "to_dask_array"):
+        values = values.to_dask_array(lengths=True)
+    array = values if isinstance(values, da.Array) else da.from_array(np.asarray(values), -1)
+    if np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    if like is not None and array.shape[:1] != like.shape[:1]:
+        raise ValueError(f"y has shape {array.shape}, but X has {len(like)} rows")
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1) | ({} if like is None else {0: like.chunks[0]}))
+
+
+def filled_chunks(array: Any) -> list[tuple[range, Any]]:
+    """The rows and the delayed values of each chunk that is not empty."""
+    ends = list(accumulate(array.chunks[0]))
+    spans = map(range, [0, *ends], ends)
+    return [(span, chunk) for span, chunk in zip(spans, array.to_delayed().ravel(), strict=True) if span]
+
+
+def _client() -> Any:
+    import distributed
+
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+class Index:
+    """Exact nearest neighbours among the rows of a Dask array or frame.
+
+    Each chunk's index is built at once, and kept where it was built. With the same `metric_params`, answers have the
+    very bits of `vicinal.Index`.
+
+    Parameters
+    ----------
+    X : Dask array or frame of shape (n_rows, n_columns)
+        Chunks may be uneven or empty.
+    metric, algorithm, leaf_size, device
+        As for `vicinal.Index`, but for "precomputed".
+    metric_params : dict, optional
+        What is estimated comes from all chunks together.
+    n_jobs : int, default=1
+        Threads for each task. Dask runs one task on each of a worker's threads, so 1 keeps to the worker's share.
+
+    Examples
+    --------
+    >>> import dask.array as da, vicinal.dask
+    >>> distances, rows = vicinal.dask.Index(da.arange(10, chunks=3)[:, None]).query([[5.2]], 2)
+    >>> rows.compute()
+    array([[5, 6]])
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        metric: MetricLike = "euclidean",
+        *,
+        algorithm: str = "auto",
+        leaf_size: int | None = None,
+        metric_params: Parameters | None = None,
+        n_jobs: int = 1,
+        device: str = "cpu",
+        _targets: Any = None,
+    ) -> None:
+        self._table = table = as_chunks(X)
+        if table.ndim != 2 or 0 in table.shape:
+            raise ValueError(
+                f"X must have two dimensions, with at least one row and column, but has shape {table.shape}"
+            )
+        if metric == "precomputed":
+            raise ValueError("Precomputed distances cannot be split by rows: use vicinal.Index")
+        self.shape, self.metric, self.metric_params, chunks = (
+            table.shape,
+            metric,
+            dict(metric_params or {}),
+            filled_chunks(table),
+        )
+        if needs_estimate(metric, self.metric_params):
+            moments = dask.compute(
+                *(
+                    dask.delayed(moments_of)(metric, dask.delayed(as_table)(chunk, "X"), "X", span)
+                    for span, chunk in chunks
+                )
+            )
+            self.metric_params["V"] = covariance(part for parts in moments for part in parts)
+        options = {
+            "metric": metric,
+            "metric_params": self.metric_params,
+            "algorithm": algorithm,
+            "leaf_size": leaf_size,
+            "n_jobs": n_jobs,
+            "device": device,
+        }
+        targets = [None] * len(chunks) if _targets is None else [chunk for _, chunk in filled_chunks(_targets)]
+        shared = dask.delayed(options, traverse=False)
+        self._shards = dask.persist(
+            *(
+                dask.delayed(_build_shard)(chunk, own, span.start, shared)
+                for (span, chunk), own in zip(chunks, targets, strict=True)
+            )
+        )
+        dask.compute(*(dask.delayed(attrgetter("size"))(shard) for shard in self._shards))  # bad rows raise here
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def _query_blocks(self, Q: Any) -> list[tuple[range, Any]]:
+        if Q is None or dask.is_dask_collection(Q):
+            table = self._table if Q is None else as_chunks(Q)
+        else:
+            table, client = as_table(Q, "Q"), _client()
+        if table.shape[1:] != self.shape[1:]:
+            raise ValueError(f"Q has shape {table.shape}, but the index has {self.shape[1]} columns")
+        if isinstance(table, da.Array):
+            return filled_chunks(table)
+        threads = sum(client.nthreads().values()) if client else CPU_COUNT
+        blocks = split(table.shape[0], BLOCK_QUERIES, max(1, -(-threads // len(self._shards))))
+        return [(range(block.start, block.stop), dask.delayed(table[block].copy(), traverse=False)) for block in blocks]
+
+    def _search(self, Q: Any, k: int) -> list[tuple[int, Any]]:
+        """For each block of queries, its length and its delayed `Found`."""
+        wanted, blocks = vicinal.index.checked_k(k, len(self), Q is None) + (Q is None), []
+        for span, queries in self._query_blocks(Q):
+            parts = [dask.delayed(_search_shard)(shard, queries, span.start, wanted) for shard in self._shards]
+            while len(parts) > 1:
+                parts = [dask.delayed(_merge)(parts[at : at + FAN_IN], wanted) for at in range(0, len(parts), FAN_IN)]
+            blocks.append((len(span), dask.delayed(_without_self)(parts[0], span.start) if Q is None else parts[0]))
+        return blocks
+
+    def query(self, Q: Any = None, k: int = 1) -> tuple[Any, Any]:
+        """Find the k nearest rows.
+
+        Parameters
+        ----------
+        Q : NumPy array, or Dask array or frame, of shape (n_queries, n_columns), optional
+            By default each stored row, which is left out of its own answer.
+        k : int, default=1
+
+        Returns
+        -------
+        distances, rows : lazy Dask arrays of shape (n_queries, k)
+            Compute them together, with ``dask.compute(distances, rows)``, to search only once.
+        """
+        blocks = self._search(Q, k)
+        return lazily(itemgetter(0), blocks, (k,), np.float64), lazily(itemgetter(1), blocks, (k,), np.int64)
+
+
+def _without_self(found: Found, first_row: int) -> Found:
+    return tuple(without_own_rows(table, found[1], first_row)[0] for table in found)
+
+
+def lazily(
+    function: Callable[[Found], Array], blocks: list[tuple[int, Any]], shape: tuple[int, ...], dtype: Any
+) -> Any:
+    """A Dask array made by applying a function to each block's neighbours."""
+    parts = [da.from_delayed(dask.delayed(function)(found), (count, *shape), dtype) for count, found in blocks]
+    return da.concatenate(parts) if parts else da.empty((0, *shape), dtype=dtype)

@@ -1,0 +1,114 @@
+import os
+import signal
+import time
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+
+import vicinal
+import vicinal.dask
+
+UNEVEN = (300, 0, 2, 150, 1, 47, *[50] * 10)
+
+
+@pytest.fixture
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def X(random):
+    return random.integers(0, 4, (1000, 4)).astype(float)  # full of ties
+
+
+def chunked(X):
+    return da.from_array(X, (UNEVEN, *[2] * (X.ndim - 1)))
+
+
+@pytest.mark.parametrize("k", [1, 7, 999])
+def test_the_in_memory_answer_from_uneven_chunks(X, k):
+    index, whole = vicinal.dask.Index(chunked(X)), vicinal.Index(X)
+    for Q, plain in (X[:30], X[:30]), (chunked(X + 1), X + 1), (None, None), (X[:0], X[:0]):
+        found = index.query(Q, k)
+        assert all(isinstance(part, da.Array) for part in found)
+        assert_array_equal(dask.compute(*found), whole.query(plain, k))
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_estimated_parameters_are_global(X, metric):
+    X = X + np.arange(1000)[:, None] / 100
+    index = vicinal.dask.Index(chunked(X), metric)
+    assert_allclose(index.metric_params["V"], np.cov(X.T) if metric == "mahalanobis" else X.var(axis=0, ddof=1))
+    assert_array_equal(
+        dask.compute(*index.query(X, 3)), vicinal.Index(X, metric, metric_params=index.metric_params).query(X, 3)
+    )
+
+
+def test_errors_give_global_rows(X):
+    bad = X.copy()
+    bad[777, 2] = np.nan
+    with pytest.raises(ValueError, match="X has NaN in row 777, column 2"):
+        vicinal.dask.Index(chunked(bad))
+    index = vicinal.dask.Index(chunked(X))
+    with pytest.raises(ValueError, match="Q has NaN in row 777"):
+        index.query(chunked(bad), 1)[0].compute()
+    with pytest.raises(ValueError, match="only 1000 rows"):
+        index.query(X, 1001)
+    with pytest.raises(ValueError, match="4 columns"):
+        index.query(X[:, :2], 1)
+
+
+def test_estimators_on_frames_and_arrays(random, X):
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(label=random.choice(["x", "y", "z"], 1000))
+    lazy, features = dd.from_pandas(frame, npartitions=4), list("abcd")
+    model = vicinal.dask.KNeighborsClassifier(4).fit(lazy[features], lazy["label"])
+    plain = vicinal.KNeighborsClassifier(4).fit(X, frame["label"])
+    assert_array_equal(model.predict(lazy[features]).compute(), plain.predict(X))
+    assert_array_equal(model.predict_proba(None).compute(), plain.predict_proba(None))
+    assert model.score(X, frame["label"]) == plain.score(X, frame["label"])
+    with pytest.raises(ValueError, match="fitted with"):
+        model.predict(lazy[features[::-1]])
+    for y in random.normal(size=1000), random.normal(size=(1000, 2)):
+        model = vicinal.dask.KNeighborsRegressor(weights="distance").fit(chunked(X), da.from_array(y, 170))
+        plain = vicinal.KNeighborsRegressor(weights="distance").fit(X, y)
+        assert_array_equal(model.predict(X + 0.25).compute(), plain.predict(X + 0.25))
+        assert model.score(X, y) == pytest.approx(plain.score(X, y))
+
+
+def test_on_a_cluster_shards_stay_where_they_were_built(client, X):
+    index = vicinal.dask.Index(chunked(X))
+    homes = dict(client.who_has(client.futures_of(index._shards)))
+    for _ in range(3):
+        assert_array_equal(dask.compute(*index.query(chunked(X), 5)), vicinal.Index(X).query(X, 5))
+    assert dict(client.who_has(client.futures_of(index._shards))) == homes
+    bad = X.copy()
+    bad[777, 2] = np.nan
+    with pytest.raises(ValueError, match="X has NaN in row 777"):
+        vicinal.dask.Index(chunked(bad))
+
+
+def test_a_worker_killed_in_the_middle_of_a_query(client, X, tmp_path):
+    def held_up(block):
+        (tmp_path / "started").touch()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.05)
+        return block
+
+    index = vicinal.dask.Index(chunked(X))
+    victim = next(iter(client.who_has(client.futures_of(index._shards)).values()))[0]
+    pid = client.run(os.getpid)[victim]
+    queries = da.concatenate([chunked(X), da.from_array(X).map_blocks(held_up, meta=X[:0])])
+    pending = client.compute(list(index.query(queries, 5)))
+    while not (tmp_path / "started").exists():
+        time.sleep(0.05)
+    os.kill(pid, signal.SIGKILL)
+    (tmp_path / "go").touch()
+    assert_array_equal([future.result(120) for future in pending], vicinal.Index(X).query(np.vstack([X, X]), 5))

@@ -1,0 +1,102 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+
+import vicinal
+from vicinal import Index, PackedBits, load, save, storage
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.vicinal"
+
+
+def restored(model, path):
+    save(model, path)
+    return load(path)
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        (np.float32, {"algorithm": "ball_tree"}),
+        (np.asarray, {"metric": "mahalanobis"}),
+        (np.asarray, {"metric": "minkowski", "metric_params": {"p": np.inf, "w": [1, 2, 3, 0, 1]}}),
+        (sparse.csr_array, {"metric": "cosine"}),
+        (lambda X: PackedBits(np.packbits(X > 0, axis=1), 5), {"metric": "hamming"}),
+    ],
+)
+def test_indexes(random, path, form, options):
+    index = Index(form(random.normal(size=(200, 5))), **options)
+    again = restored(index, path)
+    assert again.algorithm == index.algorithm
+    assert_array_equal(again.query(None, 4), index.query(None, 4))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        vicinal.KNeighborsClassifier(class_weight={"0": 2}),
+        vicinal.RadiusNeighborsClassifier(outlier_label="none"),
+        vicinal.KNeighborsClassifierCV(5),
+        vicinal.KNeighborsRegressor(weights="distance"),
+        vicinal.KNeighborsRegressorCV(5),
+    ],
+)
+def test_estimators(random, path, model):
+    X, y = pd.DataFrame(random.normal(size=(80, 2)), columns=["a", "é"]), pd.Series(random.integers(3, size=80))
+    model.fit(X, y.astype(str) if "Classifier" in repr(model) else y, sample_weight=random.integers(3, size=80))
+    again = restored(model, path)
+    assert again.get_params() == model.get_params()
+    assert_array_equal(again.predict(X), model.predict(X))
+    assert again.feature_names_in_.tolist() == ["a", "é"]
+
+
+def test_a_function_is_refused_and_the_old_file_stays(path):
+    save(Index([[1]]), path)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="never functions"):
+        save(Index([[1]], lambda a, b: 0), path)
+    with pytest.raises(KeyboardInterrupt), storage.replacing(path) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_a_private_file_stays_private(path):
+    path.touch(0o600)
+    save(Index([[1]]), path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_every_truncation_and_every_altered_byte_is_refused(path):
+    save(Index([[1.0, 2]]), path)
+    good = path.read_bytes()
+    for at in range(len(good)):
+        for bad in good[:at], good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]:
+            path.write_bytes(bad)
+            with pytest.raises(ValueError, match=r"Cannot load .*model\.vicinal: it"):
+                load(path)
+
+
+def test_newer_and_foreign_files(path):
+    save(Index([[1]]), path)
+    save_file(load_file(path), path, {"format": "vicinal", "version": "2"})
+    with pytest.raises(ValueError, match="version 2, is newer"):
+        load(path)
+    save_file({"weights": np.ones(2)}, path)
+    with pytest.raises(ValueError, match="not a Vicinal file"):
+        load(path)
+
+
+@pytest.mark.parametrize("name", ["os.system", "save", "plot", "__class__"])
+def test_only_the_packages_classes_are_made(path, name):
+    arrays = {"contents": np.frombuffer(json.dumps(["object", name, ["dict", [], []]]).encode(), np.uint8)}
+    save_file(arrays, path, {"format": "vicinal", "version": "1", "sha256": storage._checksum(arrays)})
+    with pytest.raises(ValueError, match="something unknown"):
+        load(path)
