@@ -12,6 +12,9 @@ test: .venv/test
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto
 
+soak: .venv/test
+	$(BIN)/python tests/soak.py
+
 # For example: make bench DATA=~/data SUITES="scan kd_tree"
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(SUITES) $(if $(DATA),--data $(DATA))
@@ -22,7 +25,9 @@ bench: .venv/bench
 	touch $@
 
 .venv/test: .venv/base
-	$(BIN)/pip install --quiet --editable ".[test]"
+	$(BIN)/pip install --quiet --editable ".[dask,test]"
+	@# Only a CPU build will do: the usual one is several gigabytes. Without it, the tests that need PyTorch skip.
+	$(BIN)/pip install --quiet "torch==2.13.0+cpu" || echo "No CPU build of PyTorch was found."
 	touch $@
 
 # A peer that does not install here is named as missing in the results.

@@ -121,3 +121,20 @@ def check_euclidean_case(seed, algorithms=("brute", "kd_tree", "ball_tree", "aut
         check_collectors(random, index, None, euclidean(X, X))
     else:
         check_collectors(random, index, Q, euclidean(Q, X))
+
+
+def instruction_sets():
+    """The environment that selects each instruction set that this machine can run."""
+    from vicinal.runtime.target import HAS_AVX2, HAS_AVX512, HAS_VNNI
+
+    narrowed = {
+        "AVX-512": (HAS_AVX512, "skylake-avx512", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+        "AVX2": (HAS_AVX2, "haswell", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"),
+        "portable": (True, "generic", ""),
+    }
+    sets = {
+        name: {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+        for name, (runs, cpu, features) in narrowed.items()
+        if runs
+    }
+    return ({"AVX-512 VNNI": {}} if HAS_VNNI else {}) | sets

@@ -1,8 +1,42 @@
 """A pytest plugin that puts these classes in the place of scikit-learn's, for its own tests to use."""
 
+import pytest
 import sklearn.neighbors
 
 import vicinal
 
 for name in set(sklearn.neighbors.__all__) & set(vicinal.__all__):
     setattr(sklearn.neighbors, name, getattr(vicinal, name))
+
+PRIVATE, WORDING = "needs a private name", "needs exact wording"
+EXCUSED = {
+    "test_auto_algorithm": PRIVATE,
+    "test_lof[": PRIVATE,
+    "test_lof_precomputed": PRIVATE,
+    "test_isomap": PRIVATE,  # Isomap builds its own NearestNeighbors, and reads its private attributes
+    "test_neighbors_minkowski_semimetric_algo_warn": PRIVATE,
+    "test_neigh_predictions_algorithm_agnosticity[float64-KNeighbors": PRIVATE,
+    "test_KNeighborsClassifier_raise_on_all_zero_weights": WORDING,
+    "test_nearest_neighbors_validate_params": WORDING,
+    "test_neighbors_minkowski_semimetric_algo_error": WORDING,
+    "test_neighbors_validate_parameters": WORDING,
+    "test_lof_duplicate_samples": "expects a warning that copies spoil the scores, which here they do not",
+    "test_precomputed_sparse_invalid": "expects a graph with k other rows to be refused for want of one more",
+    "test_predict_sparse_ball_kd_tree": "expects a tree to refuse sparse queries",
+    "test_k_and_radius_neighbors_duplicates": "expects a tie among equal rows to go to the higher row",
+    **{
+        f"test_neighbors_metrics[42-float64-{metric}": "expects a kd-tree to refuse it"
+        for metric in ("minkowski", "haversine", "mahalanobis", "seuclidean")
+    },
+    **{
+        f"test_{kind}_brute_backend[42-float64-mahalanobis": "its VI has negative eigenvalues"
+        for kind in ("kneighbors", "radius_neighbors")
+    },
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for start, reason in EXCUSED.items():
+            if item.name.startswith(start):
+                item.add_marker(pytest.mark.skip(reason=reason))

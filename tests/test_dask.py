@@ -19,7 +19,13 @@ UNEVEN = (300, 0, 2, 150, 1, 47, *[50] * 10)
 
 @pytest.fixture
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": 50,
+    }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         yield client
 

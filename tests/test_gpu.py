@@ -1,6 +1,7 @@
 """The PyTorch filter: on CPU tensors everywhere, and on a GPU where there is one."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -36,10 +37,11 @@ def test_embedded_metrics(device, case):
 
 
 @each_device
-def test_data_larger_than_the_device_under_the_callers_precision_settings(random, monkeypatch, device):
+def test_data_larger_than_the_device_under_the_callers_precision_settings(random, monkeypatch, request, device):
     monkeypatch.setattr("vicinal.search.gpu._free_bytes", lambda _: 2**20)
     monkeypatch.setattr("vicinal.search.gpu.GROUPS_AT_ONCE", 50)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
+    torch.set_float32_matmul_precision("medium")
     X, Q = random.normal(size=(20_000, 100)), random.normal(size=(50, 100))
     with torch.autocast(device.removeprefix("torch:"), torch.bfloat16):
         check_nearest(Index(X, device=device), Q, 10, euclidean(Q, X))

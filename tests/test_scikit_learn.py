@@ -1,23 +1,17 @@
 """scikit-learn's own checks and tests, run against these classes."""
 
 import pytest
+import sklearn.neighbors
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import vicinal
 
-NAMES = [
-    "KNeighborsClassifier",
-    "KNeighborsRegressor",
-    "RadiusNeighborsClassifier",
-    "RadiusNeighborsRegressor",
-    "NearestNeighbors",
-    "KNeighborsTransformer",
-    "RadiusNeighborsTransformer",
-    "LocalOutlierFactor",
-    "KNeighborsClassifierCV",
-    "KNeighborsRegressorCV",
-]
-ESTIMATORS = [getattr(vicinal, name)() for name in NAMES] + [vicinal.LocalOutlierFactor(novelty=True)]
+NAMES = sorted(set(vicinal.__all__) & {name + ending for name in dir(sklearn.neighbors) for ending in ("", "CV")})
+ESTIMATORS = [
+    getattr(vicinal, name)()
+    for name in NAMES
+    if hasattr(getattr(vicinal, name), "fit") and name != "RadiusNeighborsClassifier"
+] + [vicinal.LocalOutlierFactor(novelty=True)]
 # The check of class weights asks about points far from all others, which by default raise an error.
 ESTIMATORS.append(vicinal.RadiusNeighborsClassifier(outlier_label="most_frequent"))
 
@@ -31,3 +25,12 @@ def weights_are_not_repeats(_estimator):
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=weights_are_not_repeats)
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("modules", ["test_neighbors", "test_lof test_graph test_neighbors_pipeline"])
+def test_its_own_neighbours_tests(run_python, tmp_path, modules):
+    options = ["-q", "-p", "swapped_in", "-p", "no:cacheprovider", "--tb=short", f"--rootdir={tmp_path}", "--pyargs"]
+    options += [f"sklearn.neighbors.tests.{module}" for module in modules.split()]
+    assert " passed" in run_python(
+        f"import os, pytest; os.chdir({str(tmp_path)!r}); raise SystemExit(pytest.main({options}))"
+    )

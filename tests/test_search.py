@@ -1,12 +1,15 @@
 """Euclidean search against the oracle, and the inputs that other libraries get wrong."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import DATA, check_euclidean_case, check_nearest, check_radius, euclidean
+from oracle import DATA, check_euclidean_case, check_nearest, check_radius, euclidean, instruction_sets
 
+import vicinal
 from vicinal import Index
-from vicinal.runtime.target import HAS_AVX2, HAS_AVX512
 
 ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -28,25 +31,42 @@ def test_the_scan_on_enough_rows_for_many_cells(random, kind):
     check_radius(index, Q, np.sort(expected, axis=1)[:, 20], expected)
 
 
-@pytest.mark.parametrize(
-    ("name", "features", "runs_here"),
-    [
-        ("skylake-avx512", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl", HAS_AVX512),
-        ("haswell", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt", HAS_AVX2),
-        ("generic", "", True),
-    ],
-)
-def test_narrower_instruction_sets_with_bounds_checks(run_python, name, features, runs_here):
-    if not runs_here:
-        pytest.skip(f"this processor cannot run {name} code")
+@pytest.mark.parametrize("name", instruction_sets())
+def test_each_instruction_set_with_bounds_checks(run_python, name):
     script = """
 import numpy as np, oracle
 from vicinal.runtime.target import INSTRUCTIONS
 for seed in range(150):
     oracle.check_euclidean_case(seed, ("brute", "brute", "kd_tree"), dtypes=[np.float64])
 print(INSTRUCTIONS)"""
-    used = run_python(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features, VICINAL_CHECK_BOUNDS="1")
-    assert used.strip() == {"skylake-avx512": "AVX-512", "haswell": "AVX2", "generic": "portable"}[name]
+    assert run_python(script, **instruction_sets()[name], VICINAL_CHECK_BOUNDS="1").strip() == name
+
+
+def test_bounds_checks_catch_a_stray_load(run_python):
+    script = """
+import numpy as np, pytest
+from vicinal.search.piles import Piles
+from vicinal.search.results import _sort_by_row
+with pytest.raises(IndexError, match="out of bounds") as caught:
+    _sort_by_row(np.array([0, 9]), np.zeros(9), np.arange(9), Piles.empty(2, 4))
+print(caught.typename)"""
+    assert run_python(script, VICINAL_CHECK_BOUNDS="1") == "IndexError\n"
+
+
+def test_the_comparison_fails_if_the_filters_margin_shrinks(run_python, tmp_path):
+    shutil.copytree(Path(vicinal.__file__).parent, tmp_path / "vicinal")
+    source = tmp_path / "vicinal" / "search" / "filters" / "products.py"
+    source.write_text(
+        source.read_text("utf-8").replace("sqrt(sum_lanes(errors))", "0.9 * sqrt(sum_lanes(errors))"), "utf-8"
+    )
+    script = f"""
+import sys; sys.path.insert(0, {str(tmp_path)!r})
+import numpy as np, oracle, pytest
+with pytest.raises(AssertionError, match="not equal") as caught:
+    for seed in range(300):
+        oracle.check_euclidean_case(seed, ["brute"], dtypes=[np.float64])
+print(caught.typename)"""
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)) == "AssertionError\n"
 
 
 @each_algorithm

@@ -55,7 +55,7 @@ class Neighborhoods:
 
 
 def _is_count(value: Any) -> bool:
-    return (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) and bool(value > 0)
+    return (type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))) and int(value) > 0
 
 
 def checked_k(k: Any, rows: int, own_row_left_out: bool) -> int:

@@ -184,7 +184,7 @@ class Dense:
 
     def converted(self, table: Any, n_jobs: int | None) -> Any:
         """Rows that have been checked, as they are stored."""
-        return read_only(np.require(table, stored_dtype(table.dtype), "CA"))
+        return read_only(np.require(table, stored_dtype(table.dtype), ["C", "A"]))
 
     def as_given(self, rows: Any) -> Any:
         """Stored rows in a form that users pass in."""

@@ -49,7 +49,7 @@ def complete_parameters(metric: MetricLike, parameters: Parameters | None, table
 def storage_for(metric: MetricLike, parameters: Parameters, table: Any, name: str, numbers: range) -> Dense:
     """The metric's definition, together with the way that it stores this table."""
     width, sparse = table.shape[1], is_sparse(table)
-    if callable(metric):
+    if callable(metric) or hasattr(metric, "pairwise"):
         function = Function(metric, parameters)
         return Sparse(function, width, False) if sparse else Dense(function, width)
 

@@ -116,7 +116,8 @@ def _decode(value: Any, arrays: dict[str, Array], device: str) -> Any:
             rows.check_format()
             return rows
         case ["object", name, encoded] if isinstance(kind := _class_named(name), type):
-            restored, state = object.__new__(kind), _decode(encoded, arrays, device)
+            restored: Any = object.__new__(kind)
+            state = _decode(encoded, arrays, device)
             state |= {"device": device} if "device" in state else {}
             restored.__setstate__(state) if isinstance(restored, vicinal.Index) else vars(restored).update(state)
             return restored

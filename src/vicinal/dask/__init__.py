@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-if find_spec("dask") is None:
+if find_spec("distributed") is None:
     raise ImportError("vicinal.dask needs Dask: install Vicinal with its `dask` extra")
 
 from vicinal.dask.estimators import KNeighborsClassifier, KNeighborsRegressor

@@ -14,7 +14,7 @@ from vicinal.dask.index import Found, Index, as_chunks, filled_chunks, lazily
 from vicinal.estimators.base import check_choice, check_count, keep_arguments
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.trees import metric_options
-from vicinal.estimators.votes import WEIGHTS, Weights, average, vote, vote_of_all, weigh
+from vicinal.estimators.votes import Weights, average, check_weights, vote, vote_of_all, weigh
 from vicinal.measure import MetricLike, Parameters
 from vicinal.runtime.pointers import Array
 
@@ -22,8 +22,7 @@ from vicinal.runtime.pointers import Array
 class _Base(BaseEstimator):
     def _fit(self, X: Any, table: Any, targets: Any) -> Self:
         check_count("n_neighbors", self.n_neighbors)
-        if not callable(self.weights):
-            check_choice("weights", self.weights, WEIGHTS)
+        check_weights(self.weights)
         metric, parameters = metric_options(self.metric, self.p, self.metric_params or {})
         options = {"algorithm": self.algorithm, "n_jobs": self.n_jobs, "device": self.device}
         self.index_ = Index(table, metric, metric_params=parameters, **options, _targets=targets)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.array as da
@@ -13,13 +14,14 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 import vicinal.index
+from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
 from vicinal.inputs import UnfitValueError, as_table
 from vicinal.measure import MetricLike, Parameters, moments_of
 from vicinal.metrics.moments import covariance
 from vicinal.metrics.names import needs_estimate
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import split
-from vicinal.search.merging import merge_nearest, without_own_rows
+from vicinal.search.results import merge_nearest, without_own_rows
 
 FAN_IN = 8  # parts merged by one task
 BLOCK_QUERIES = 8192
@@ -75,6 +77,8 @@ def _merge(parts: list[Found], k: int) -> Found:
 def as_chunks(values: Any, like: Any = None) -> Any:
     """A Dask array whose chunks are whole rows of known number, cut as `like` is."""
     if hasattr(values, "to_dask_array"):
+        if values.ndim == 1 and values.dtype == "string":
+            values = values.astype(object)  # which is what an array holds anyway, but Dask would warn
         values = values.to_dask_array(lengths=True)
     array = values if isinstance(values, da.Array) else da.from_array(np.asarray(values), -1)
     if np.isnan(array.shape).any():
@@ -89,15 +93,6 @@ def filled_chunks(array: Any) -> list[tuple[range, Any]]:
     ends = list(accumulate(array.chunks[0]))
     spans = map(range, [0, *ends], ends)
     return [(span, chunk) for span, chunk in zip(spans, array.to_delayed().ravel(), strict=True) if span]
-
-
-def _client() -> Any:
-    import distributed
-
-    try:
-        return distributed.default_client()
-    except ValueError:
-        return None
 
 
 class Index:
@@ -168,12 +163,13 @@ class Index:
         }
         targets = [None] * len(chunks) if _targets is None else [chunk for _, chunk in filled_chunks(_targets)]
         shared = dask.delayed(options, traverse=False)
-        self._shards = dask.persist(
-            *(
-                dask.delayed(_build_shard)(chunk, own, span.start, shared)
-                for (span, chunk), own in zip(chunks, targets, strict=True)
-            )
-        )
+        build, name = dask.delayed(_build_shard), f"{SHARD_TASK}-{uuid4().hex}"
+        shards = [
+            build(chunk, own, span.start, shared, dask_key_name=f"{name}-{span.start}")
+            for (span, chunk), own in zip(chunks, targets, strict=True)
+        ]
+        keep_shards_in_place()
+        self._shards = dask.persist(*shards)
         dask.compute(*(dask.delayed(attrgetter("size"))(shard) for shard in self._shards))  # bad rows raise here
 
     def __len__(self) -> int:
@@ -183,7 +179,7 @@ class Index:
         if Q is None or dask.is_dask_collection(Q):
             table = self._table if Q is None else as_chunks(Q)
         else:
-            table, client = as_table(Q, "Q"), _client()
+            table, client = as_table(Q, "Q"), current_client()
         if table.shape[1:] != self.shape[1:]:
             raise ValueError(f"Q has shape {table.shape}, but the index has {self.shape[1]} columns")
         if isinstance(table, da.Array):

@@ -16,6 +16,7 @@ from vicinal.estimators.neighbors import Neighbors, PartialIndex
 from vicinal.estimators.trees import Tree, build_index, metric_options
 from vicinal.inputs import PackedBits, from_tensor
 from vicinal.runtime.pointers import Array
+from vicinal.search.results import sort_by_row
 
 SHARED_PARAMETERS = """algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         Changes only the speed.
@@ -49,7 +50,7 @@ def keep_arguments(arguments: dict[str, Any]) -> None:
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:  # type: ignore[operator]
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
 
 
@@ -77,6 +78,11 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
         """Values are left for the index to check, as it reads them anyway."""
         options = {"accept_sparse": "csr", "ensure_all_finite": False, **options}
+        X = X._index.data if isinstance(X, NeighborsBase | Tree) else X
+        if self.metric == "precomputed" and getattr(X, "format", None) in ("bsr", "dia", "dok"):
+            raise TypeError(
+                f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros"
+            )
         if isinstance(X, PackedBits):
             checked = validate_data(self, X.array, y, reset=reset, **options)
             return X if isinstance(y, str) else (X, checked[1])
@@ -88,7 +94,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
                 check_count(name, value) if name == "n_neighbors" else _check_radius(value)
         if self.metric_params is not None and not isinstance(self.metric_params, dict):
             raise ValueError(f"metric_params must be a dict or None, not {self.metric_params!r}")
-        if "p" in (self.metric_params or {}) and self.p not in (None, 2):
+        if "p" in (self.metric_params or {}) and self.p is not None:
             warnings.warn(
                 "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored.",
                 SyntaxWarning,
@@ -98,16 +104,12 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if metric == "precomputed":
             check_non_negative(X, "precomputed distances")
         options = {"leaf_size": self.leaf_size, "n_jobs": self.n_jobs, "device": self.device}
-        build = partial(build_index, metric=metric, metric_params=parameters, algorithm=self.algorithm, **options)
+        build: Any = partial(build_index, metric=metric, metric_params=parameters, algorithm=self.algorithm, **options)
         self._index = (
             build(X) if kept is None else PartialIndex(X[np.arange(X.shape[0])], kept, metric == "precomputed", build)
         )
         self.effective_metric_, self.effective_metric_params_ = metric, self._index.metric_params
         self.n_samples_fit_ = X.shape[0]
-
-    def _fit_unsupervised(self, X: Any) -> None:
-        given = X._index.data if isinstance(X, NeighborsBase | Tree) else X
-        self._fit_index(self._checked(given, reset=True))
 
     def _queries(self, X: Any) -> Any:
         if not hasattr(self, "_index"):
@@ -118,7 +120,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
 
 def _check_radius(radius: Any) -> None:
-    if not isinstance(radius, Real) or not radius >= 0:  # type: ignore[operator]
+    if not isinstance(radius, Real) or not float(radius) >= 0:
         raise ValueError(f"radius must be zero or positive, not {radius!r}")
 
 
@@ -127,9 +129,9 @@ class KNeighborsMixin(NeighborsBase):
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         if not isinstance(k, Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        if k <= 0:
+        if int(k) <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if k > len(self._index) - (X is None):
+        if int(k) > len(self._index) - (X is None):
             relation, count = ("<", self.n_samples_fit_) if X is None else ("<=", X.shape[0])
             raise ValueError(
                 f"Expected n_neighbors {relation} n_samples_fit, but n_neighbors = {k}, "
@@ -164,7 +166,8 @@ class KNeighborsMixin(NeighborsBase):
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """`kneighbors` as a CSR matrix of ones, or of distances if `mode` is "distance"."""
-        return self._graph(*self.kneighbors(X, n_neighbors), mode)
+        distances, rows = self.kneighbors(X, n_neighbors)
+        return self._graph(distances, rows, mode)
 
     def _graph(self, distances: Array, rows: Array, mode: str) -> Any:
         offsets = np.arange(len(rows) + 1) * rows.shape[1]
@@ -197,7 +200,7 @@ class RadiusNeighborsMixin(NeighborsBase):
             By default the estimator's.
         return_distance : bool, default=True
         sort_results : bool, default=False
-            Has no effect: results are always ordered by distance and then by row.
+            Order each query's neighbours by distance and then by row, and not by row alone.
 
         Returns
         -------
@@ -207,7 +210,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        found = Neighbors.within(self._within(X, radius))
+        found = Neighbors.within(self._within(X, radius, sort_results))
         rows = found.per_query(found.rows)
         return (found.per_query(found.distances), rows) if return_distance else rows
 
@@ -219,9 +222,12 @@ class RadiusNeighborsMixin(NeighborsBase):
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a CSR matrix of ones, or of distances if `mode` is "distance"."""
-        found = self._within(X, radius)
+        found = self._within(X, radius, sort_results)
         return as_graph(found.offsets, found.distances, found.rows, self.n_samples_fit_, mode)
 
-    def _within(self, X: Any, radius: float | None) -> Any:
+    def _within(self, X: Any, radius: float | None, nearest_first: bool) -> Any:
         X = self._queries(X)
-        return self._index.query_radius(X, self.radius if radius is None else radius)
+        found = self._index.query_radius(X, self.radius if radius is None else radius)
+        if not nearest_first:
+            sort_by_row(found.offsets, found.distances, found.rows, self.n_jobs)
+        return found

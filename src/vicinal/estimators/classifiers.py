@@ -220,15 +220,15 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
                 classes[np.bincount(labels, self._row_weights).argmax()]
                 for classes, labels in zip(self._classes, self._labels, strict=True)
             ]
-        labels = [given] * outputs if np.isscalar(given) else list(given)
+        labels: list[Any] = [given] * outputs if np.isscalar(given) else list(given)
         if len(labels) != outputs:
             raise ValueError(f"The length of outlier_label: {given} is inconsistent with the output length: {outputs}")
         for classes, label in zip(self._classes, labels, strict=True):
-            if not np.isscalar(label):
+            if np.ndim(label):
                 raise TypeError(f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}.")
             if isinstance(label, str) != isinstance(classes[0], str) or (
                 classes.dtype.kind in "iub" and label != int(label)
-            ):  # type: ignore[arg-type]
+            ):
                 raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y.")
         return labels
 

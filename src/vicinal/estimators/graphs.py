@@ -53,7 +53,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the rows of X. `y` is ignored."""
-        self._fit_unsupervised(X)
+        self._fit_index(self._checked(X, reset=True))
         return self
 
 
@@ -61,7 +61,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsB
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the rows of X. `y` is ignored."""
         check_choice("mode", self.mode, MODES)
-        self._fit_unsupervised(X)
+        self._fit_index(self._checked(X, reset=True))
         self._n_features_out = self.n_samples_fit_
         return self
 
@@ -130,7 +130,7 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
 
     def transform(self, X: ArrayLike) -> Any:
         """A CSR matrix with a row for each query and a column for each training row."""
-        return self.radius_neighbors_graph(X, mode=self.mode)
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
 
 def _fitted(X: Any, n_jobs: int | None, **options: Any) -> Any:

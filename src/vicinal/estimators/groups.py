@@ -13,7 +13,7 @@ from vicinal.index import Index
 from vicinal.inputs import PackedBits
 from vicinal.runtime.hashing import first_copies
 from vicinal.runtime.pointers import Array
-from vicinal.search.merging import first_k
+from vicinal.search.results import first_k
 
 
 def _equal_rows(X: Any) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from vicinal.index import Index, Neighborhoods
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import split
-from vicinal.search.merging import without_own_rows
+from vicinal.search.results import without_own_rows
 from vicinal.storage import savable
 
 
@@ -31,6 +31,10 @@ class Neighbors:
     @staticmethod
     def within(found: Neighborhoods) -> "Neighbors":
         return Neighbors(found.offsets[:-1], np.diff(found.offsets), found.distances, found.rows)
+
+    def owners(self) -> Array:
+        """The query that each neighbour belongs to."""
+        return np.arange(len(self.starts)).repeat(self.lengths)
 
     def per_query(self, values: Array) -> Array:
         """One value for each neighbour, as scikit-learn shapes them: a table, or an array of arrays."""

@@ -77,7 +77,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         share = self.contamination
         if share != "auto" and not (isinstance(share, Real) and 0 < float(share) <= 0.5):
             raise ValueError(f'contamination must be "auto" or a number in (0, 0.5], not {share!r}')
-        self._fit_unsupervised(X)
+        self._fit_index(self._checked(X, reset=True))
         count = self.n_samples_fit_
         if self.n_neighbors > count:
             message = f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples ({count})"

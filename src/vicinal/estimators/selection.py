@@ -12,14 +12,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Regre
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal.estimators.base import check_choice, check_count, documented, keep_arguments
+from vicinal.estimators.base import check_count, documented, keep_arguments
 from vicinal.estimators.classifiers import KNeighborsClassifier
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.regressors import KNeighborsRegressor
 from vicinal.estimators.scoring import Score, make_score
 from vicinal.estimators.supervised import Explanation
-from vicinal.estimators.votes import SAME_FOR_EVERY_K, WEIGHTS, Weights, weigh
+from vicinal.estimators.votes import SAME_FOR_EVERY_K, Weights, check_weights, weigh
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import ignore, run, thread_count
 
@@ -83,7 +83,7 @@ class _Selector(MultiOutputMixin, BaseEstimator):
         """
         check_count("max_neighbors", self.max_neighbors)
         for weights in (all_weights := _as_list("weights", self.weights)):
-            callable(weights) or check_choice("weights", weights, WEIGHTS)  # type: ignore[func-returns-value]
+            check_weights(weights)
         candidates, scores = [], []
         for entry in _as_list("metrics", self.metrics):
             metric, parameters = entry if isinstance(entry, tuple | list) else (entry, None)
@@ -96,8 +96,8 @@ class _Selector(MultiOutputMixin, BaseEstimator):
         self.best_estimator_ = best = self._estimator(**candidates[self.best_index_]).fit(X, y, sample_weight)
         self.n_neighbors_, self.weights_, self.metric_ = best.n_neighbors, best.weights, best.metric
         self.metric_params_ = best.effective_metric_params_
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(
             {name: vars(best)[name] for name in vars(best).keys() & {"classes_", "n_features_in_", "feature_names_in_"}}
         )
         return self

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
-from vicinal.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin, check_choice
+from vicinal.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
 from vicinal.estimators.neighbors import Neighbors, radius_blocks
-from vicinal.estimators.votes import WEIGHTS, weigh
+from vicinal.estimators.votes import check_weights, weigh
 from vicinal.runtime.pointers import Array
 
 WEIGHTS_PARAMETER = """weights : {"uniform", "distance", "gaussian", "triangular"} or callable, default="uniform"
@@ -55,8 +55,7 @@ class Supervised(NeighborsBase):
     _row_weights: Array | None
 
     def _read_training_data(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> tuple[Any, Array, Array | None]:
-        if not callable(self.weights):
-            check_choice("weights", self.weights, WEIGHTS)
+        check_weights(self.weights)
         X, y = self._checked(X, y, reset=True, multi_output=True)
         return X, y.toarray() if hasattr(y, "toarray") else y, checked_sample_weight(sample_weight, X.shape[0])
 
@@ -88,7 +87,7 @@ class Supervised(NeighborsBase):
         found = self._all(X)
         weights, queries = (
             weigh(found, self.weights, self._row_weights),
-            np.arange(len(found.starts)).repeat(found.lengths),
+            found.owners(),
         )
         totals = np.bincount(queries, weights)[queries]
         shares = weights / np.where(totals != 0, totals, 1)
@@ -114,4 +113,4 @@ class ByRadius(Supervised, RadiusNeighborsMixin):
         return radius_blocks(self._index, X, self.radius)
 
     def _all(self, X: Any) -> Neighbors:
-        return Neighbors.within(self._within(X, None))
+        return Neighbors.within(self._within(X, None, True))

@@ -19,8 +19,6 @@ PLAIN_NORMS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 def metric_options(metric: Any, p: float | None, parameters: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """A metric and its parameters, as `Index` takes them."""
     parameters = dict(parameters)
-    if hasattr(metric, "pairwise"):  # a scikit-learn DistanceMetric
-        return _OnePair(metric), {}
     if metric == "pyfunc" and "func" in parameters:
         return parameters.pop("func"), parameters
     if metric in ("minkowski", "p"):
@@ -28,17 +26,9 @@ def metric_options(metric: Any, p: float | None, parameters: dict[str, Any]) -> 
         if w is None and isinstance(p, int | float) and p in PLAIN_NORMS:
             return PLAIN_NORMS[p], parameters
         return "minkowski", {**parameters, "p": p, "w": w}
-    if not callable(metric):
+    if isinstance(metric, str):
         parameters.pop("p", None)
     return metric, parameters
-
-
-class _OnePair:
-    def __init__(self, metric: Any) -> None:
-        self.metric = metric
-
-    def __call__(self, x: Array, y: Array) -> float:
-        return float(self.metric.pairwise(x.reshape(1, -1), y.reshape(1, -1))[0, 0])
 
 
 def build_index(X: Any, metric: Any, algorithm: str, **options: Any) -> Index:
@@ -46,7 +36,7 @@ def build_index(X: Any, metric: Any, algorithm: str, **options: Any) -> Index:
     if algorithm in ("kd_tree", "ball_tree") and is_sparse(X):
         warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
         algorithm = "brute"
-    if algorithm == "ball_tree" and (callable(metric) or metric in NOT_FOR_BALLS):
+    if (algorithm == "ball_tree" and (callable(metric) or metric in NOT_FOR_BALLS)) or hasattr(metric, "pairwise"):
         algorithm = "brute"
     return Index(X, metric, algorithm=algorithm, **options)
 
@@ -81,8 +71,7 @@ class Tree:
         sort_results: bool = True,
     ) -> Any:
         """The distances and rows of the k nearest, or only the rows. The last three options have no effect."""
-        queries, shape = _flattened(X)
-        distances, rows = (part.reshape(*shape, k) for part in self._index.query(queries, k))
+        distances, rows = self._index.query(X, k)
         return (distances, rows) if return_distance else rows
 
     def query_radius(
@@ -98,23 +87,16 @@ class Tree:
             raise ValueError("count_only and return_distance cannot both be true")
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True")
-        (queries, shape), radii = _flattened(X), np.ravel(r)
-        radii = radii[0] if len(radii) == 1 else radii
+        radii = np.squeeze(r) if np.size(r) == 1 else r
         if count_only:
-            return self._index.count(queries, radii).reshape(shape)
-        found = Neighbors.within(self._index.query_radius(queries, radii))
-        rows = found.per_query(found.rows).reshape(shape)
-        return (rows, found.per_query(found.distances).reshape(shape)) if return_distance else rows
+            return self._index.count(X, radii)
+        found = Neighbors.within(self._index.query_radius(X, radii))
+        rows = found.per_query(found.rows)
+        return (rows, found.per_query(found.distances)) if return_distance else rows
 
     def two_point_correlation(self, X: ArrayLike, r: ArrayLike, dualtree: bool = False) -> Array:
         """For each radius, the number of (query, row) pairs within it."""
         return np.array([self._index.count(X, radius).sum() for radius in np.atleast_1d(r)])
-
-
-def _flattened(X: Any) -> tuple[Any, tuple[int, ...]]:
-    """Queries of any number of dimensions as a table, and the shape that their answers take."""
-    shape = np.shape(X)
-    return np.reshape(X, (-1, shape[-1])) if len(shape) > 2 else X, shape[:-1]
 
 
 class KDTree(Tree):

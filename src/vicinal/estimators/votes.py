@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from vicinal.estimators.base import check_choice
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.runtime.jit import kernel
 from vicinal.runtime.pointers import Array, pointer
 from vicinal.runtime.vectors import reinterpret
 
 Weights = str | Callable[[Array], Any] | None
-WEIGHTS = None, "uniform", "distance", "gaussian", "triangular"
 SAME_FOR_EVERY_K = None, "uniform", "distance"  # a neighbour's weight does not depend on those farther away
+
+
+def check_weights(weights: Weights) -> None:
+    if not callable(weights):
+        check_choice("weights", weights, ("uniform", "distance", "gaussian", "triangular", None))
 
 
 def _by_distance(found: Neighbors, weights: str | None) -> Array:
@@ -37,8 +42,10 @@ def weigh(found: Neighbors, weights: Weights, row_weights: Array | None) -> Arra
         if values.shape != found.distances.shape:
             raise ValueError("The weights function must return one weight for each distance")
         values[found.distances == np.inf] = 0
-        if not np.isfinite(values).all():
-            raise ValueError("The weights function returned NaN or infinity. A distance may be zero: allow for that")
+        if not (values > -np.inf).all():
+            raise ValueError("The weights function returned NaN or minus infinity")
+        if (infinite := values == np.inf).any():  # as 1/d gives for an exact match: those take the whole vote
+            values = np.where(np.isin(found.owners(), found.owners()[infinite]), infinite, values)
     else:
         values = _by_distance(found, weights)
     return values if row_weights is None else values * row_weights[found.rows]

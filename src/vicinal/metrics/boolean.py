@@ -22,7 +22,7 @@ class Boolean(Metric):
         raise NotImplementedError
 
     def proxy(self, pair: Pair) -> Vector:
-        both, x, y = untile(pair.total(_Ones(0)))
+        both, x, y = untile(pair.total(_Ones()))
         return self.of_counts(both, x, y)
 
 

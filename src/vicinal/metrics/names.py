@@ -38,7 +38,7 @@ def _parameter(name: str, values: Any, shape: tuple[int, ...]) -> Array:
 
 
 def _minkowski(width: int, centre: Callable[[], Array], p: Any = 2, w: Any = None) -> Metric:
-    if not isinstance(p, Real) or not p > 0:
+    if not isinstance(p, Real) or not float(p) > 0:
         raise ValueError(f"p must be a number greater than 0, not {p!r}")
     norm = Minkowski.of(float(p), width)
     if w is None:

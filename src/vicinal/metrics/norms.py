@@ -44,7 +44,7 @@ class Euclidean(Norm):
 @record
 class SquaredEuclidean(Metric):
     def proxy(self, pair: Pair) -> Vector:
-        return pair.total(Euclidean(0))
+        return pair.total(Euclidean())
 
     def reach(self, distance: float) -> float:
         return sqrt(distance + TINY_SQUARE)
@@ -98,7 +98,7 @@ class Minkowski(Metric):
         return plain.get(p) or Minkowski(p, float(width ** max(0, 1 / space_p - 1 / p)))
 
     def proxy(self, pair: Pair) -> Vector:
-        largest = pair.total(Chebyshev(0))
+        largest = pair.total(Chebyshev())
         scale = where(largest > 0, largest, 1.0)  # powers of gaps up to 1 cannot overflow
         return largest * power(pair.total(_Powers(scale, self.p)), 1 / self.p)
 

@@ -105,13 +105,13 @@ def cosine_distance(xy: Vector, xx: Vector, yy: Vector) -> Vector:
 @subroutine
 def _rescaled_cosine(pair: Pair) -> Vector:
     scaled = ChangedPair(pair, _Divide(_or_one(pair.total(_Size(True))), _or_one(pair.total(_Size(False)))))
-    xy, xx, yy = untile(scaled.total(_Products(0)))
+    xy, xx, yy = untile(scaled.total(_Products()))
     return cosine_distance(xy, xx, yy)
 
 
 @inline
 def _cosine(pair: Pair) -> Vector:
-    xy, xx, yy = untile(pair.total(_Products(0)))
+    xy, xx, yy = untile(pair.total(_Products()))
     distance, extreme = cosine_distance(xy, xx, yy), (minimum(xx, yy) < SMALL) | (maximum(xx, yy) > LARGE)
     return where(extreme, _rescaled_cosine(pair), distance) if bits(extreme) else distance
 
@@ -140,7 +140,7 @@ class Correlation(_Angular):
 
     def proxy(self, pair: Pair) -> Vector:
         shifted = ChangedPair(pair, _Shift(pair.stored(0), pair.y[0], 2.0**100))  # no mean is then subnormal
-        x_sum, y_sum = untile(shifted.total(Sums(0)))
+        x_sum, y_sum = untile(shifted.total(Sums()))
         return _cosine(ChangedPair(shifted, _Shift(x_sum / pair.width, y_sum / pair.width, 1.0)))
 
     def embed(self, rows: Array) -> tuple[Array, float]:
@@ -179,7 +179,7 @@ class Bhattacharyya(_Distributions):
     rounding: float
 
     def proxy(self, pair: Pair) -> Vector:
-        overlap, x_sum, y_sum = untile(pair.total(_Overlaps(0)))
+        overlap, x_sum, y_sum = untile(pair.total(_Overlaps()))
         whole = _or_one(_geometric_mean(x_sum, y_sum))
         return maximum(where(overlap / whole > SMALL, 0 - log(overlap / whole), log(whole) - log(overlap)), 0.0)
 
@@ -219,10 +219,10 @@ class Hellinger(_Distributions):
     rounding: float
 
     def proxy(self, pair: Pair) -> Vector:
-        overlap, x_sum, y_sum = untile(pair.total(_Overlaps(0)))
+        overlap, x_sum, y_sum = untile(pair.total(_Overlaps()))
         shares = _ShareGaps(_or_one(x_sum), _or_one(y_sum))
-        excess = untile(ChangedPair(pair, shares).total(Sums(0)))[0]
-        chord = Euclidean(0).distance(ChangedPair(pair, _RootGaps(shares, excess)))
+        excess = untile(ChangedPair(pair, shares).total(Sums()))[0]
+        chord = Euclidean().distance(ChangedPair(pair, _RootGaps(shares, excess)))
         return where(overlap > 0, minimum(chord * sqrt(0.5), 1.0), 1.0)
 
     def reach(self, distance: float) -> float:

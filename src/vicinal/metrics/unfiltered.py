@@ -1,7 +1,7 @@
 """Metrics that no norm bounds."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class BrayCurtis(Metric, Terms):
         return absolute(x + y)
 
     def proxy(self, pair: Pair) -> Vector:
-        gaps = pair.total(Manhattan(0))
+        gaps = pair.total(Manhattan())
         return where(gaps > 0, gaps / pair.total(self), 0.0)
 
 
@@ -64,9 +64,9 @@ class NanEuclidean(Metric):
     allows_nan = True
 
     def proxy(self, pair: Pair) -> Vector:
-        known = pair.total(_KnownGaps(0))
+        known = pair.total(_KnownGaps())
         return where(
-            known > 0, Euclidean(0).distance(ChangedPair(pair, _KnownGaps(0))) * sqrt(pair.width / known), np.inf
+            known > 0, Euclidean().distance(ChangedPair(pair, _KnownGaps())) * sqrt(pair.width / known), np.inf
         )
 
 
@@ -79,18 +79,25 @@ class Precomputed(Metric):
         return rows < 0, "Negative values cannot be precomputed distances"
 
 
+def _each_row(rows: Any) -> list[Any]:
+    """Sparse rows keep two dimensions, as scikit-learn passes them."""
+    return list(rows) if isinstance(rows, np.ndarray) else [rows[row : row + 1] for row in range(rows.shape[0])]
+
+
 @dataclass
 class Function(Metric):
-    """A Python function of two rows."""
+    """A Python function of two rows, or a scikit-learn `DistanceMetric`."""
 
-    function: Callable[..., float]
+    function: Any
     parameters: dict[str, Any]
     allows_nan = True
 
     def table(self, queries: Any, points: Any) -> Array:
-        table = np.array(
-            [[self.function(query, point, **self.parameters) for point in points] for query in queries], float
-        )
+        if hasattr(self.function, "pairwise"):
+            table = np.asarray(self.function.pairwise(queries, points), float)
+        else:
+            measure, stored = partial(self.function, **self.parameters), _each_row(points)
+            table = np.array([[measure(query, point) for point in stored] for query in _each_row(queries)], float)
         if table.size != queries.shape[0] * points.shape[0] or np.isnan(table).any():
             raise ValueError("The metric function must return one number for a pair of rows, and never NaN")
         return table.reshape(queries.shape[0], points.shape[0])

@@ -79,6 +79,8 @@ def _template(function: Callable[..., Any], inlined: bool) -> type:
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         fragment = _compile_fragment(function, signature.args, inlined)
         builder.function.attributes.add("optsize")  # loops here are short or vectorised by hand: unrolling only costs
+        if len(values) < len(signature.args):  # Numba takes a record with no fields for a missing `self`
+            values = [context.get_constant_undef(signature.args[0]), *values]
         context.add_linking_libs([fragment.library])
         return context.call_internal(builder, fragment.fndesc, signature, values)
 
@@ -103,9 +105,7 @@ class _Record:
 @dataclass_transform(frozen_default=True)
 def record(body: Class) -> Class:
     """Turn a class into a named tuple of its annotated fields. Unlike `NamedTuple`, it may inherit methods."""
-    names = list(get_annotations(body))
-    # Numba takes an empty tuple for a missing `self`, so there is always a field.
-    fields = namedtuple(body.__name__, names or ["unused"], defaults=None if names else [0])  # type: ignore[misc]
+    fields = namedtuple(body.__name__, get_annotations(body))  # type: ignore[misc]
     namespace = {"__module__": body.__module__, "__doc__": body.__doc__, "__slots__": ()}
     return cast(Class, type(body.__name__, (body, fields, _Record), namespace))
 

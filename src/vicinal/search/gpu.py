@@ -132,7 +132,9 @@ class DeviceScan(Search):
 
         def encode(block: slice) -> float:
             embedded, error = self.metric.embed(rows[block])
-            _encode(self._sieve, np.require(embedded, requirements="CW"), self._centre, words[block], terms[block])
+            _encode(
+                self._sieve, np.require(embedded, requirements=["C", "W"]), self._centre, words[block], terms[block]
+            )
             return error
 
         return words.view(np.int8), terms, max(map_blocks(encode, len(rows), 16 * width, self._n_jobs))
@@ -175,7 +177,7 @@ class DeviceScan(Search):
 
         count, (codes, terms, error) = len(queries), self._encoded(queries)
         codes = np.pad(codes, ((0, -count % FEWEST_QUERIES), (0, 0)))
-        encoded = [torch.from_numpy(part).to(self._device) for part in (codes, terms)]
+        query_codes, query_terms = (torch.from_numpy(part).to(self._device) for part in (codes, terms))
         sizes, threads = (
             Shortlists.sizes(collector, queries.shape[1], self.size),
             thread_count(self._n_jobs, 3000 * count),
@@ -214,7 +216,7 @@ class DeviceScan(Search):
             cutoffs = torch.from_numpy(np.concatenate([lists.limits[:, [CUTOFF]] for *_, lists in shares])).to(
                 self._device
             )
-            for survivors in self._survivors(span, *encoded, cutoffs):
+            for survivors in self._survivors(span, query_codes, query_terms, cutoffs):
                 absorb(*survivors, -1)
             report(count * min(span.stop, self.size) // self.size - count * seen // self.size)
             seen = span.stop

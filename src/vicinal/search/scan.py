@@ -12,7 +12,7 @@ from vicinal.search.base import Queries, Search
 from vicinal.search.cells import CellBuilder, Cells, QueryCodes
 from vicinal.search.collectors import Collector, Nearest
 from vicinal.search.filters.base import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
-from vicinal.search.merging import merge_nearest
+from vicinal.search.results import merge_nearest
 from vicinal.search.shortlists import FOUND, REACH, Shortlists, set_bound, take_segment, thin_out
 
 LARGEST_BLOCK = 1024
@@ -153,7 +153,7 @@ class Scan(Search):
         def embed(chosen: slice | Array) -> Array:
             embedded, error = metric.embed(points[chosen])
             errors.append(error)
-            return np.require(embedded, requirements="CW")
+            return np.require(embedded, requirements=["C", "W"])
 
         builder = CellBuilder(metric.space, kind, embed, len(points), n_jobs)
         self._sieve, self._cells, self._error = builder.sieve, builder.build(), max(errors)

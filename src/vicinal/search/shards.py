@@ -10,7 +10,7 @@ from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import Report, ignore, split
 from vicinal.search.base import Queries, Search
 from vicinal.search.collectors import NEIGHBOUR_BYTES, NOT_STORED, Collector, Nearest, Within
-from vicinal.search.merging import Lists, merge_into, merge_nearest, without_own_rows
+from vicinal.search.results import Lists, merge_into, merge_nearest, without_own_rows
 
 
 class Shards(Search):

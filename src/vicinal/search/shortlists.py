@@ -55,7 +55,7 @@ def set_bound(metric: Metric, sieve: Filter, lists: Shortlists, query: int, boun
 
 
 @inline
-def promising(minima: Vector, needed: int) -> float:
+def promising(minima: Vector, needed: int) -> np.float32:
     """A key that at least `needed` rows reach, and few more: the needed-th of the lanes' minima."""
     values, key = scratch(np.float32, KEY_LANES), np.float32(np.inf)
     store(values, minima)
@@ -66,7 +66,7 @@ def promising(minima: Vector, needed: int) -> float:
 
 
 @subroutine
-def gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: float, pile: Pile) -> int:
+def gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: np.float32, pile: Pile) -> int:
     """Move those of a segment's rows whose key is at most `limit` to a pile, and count them."""
     count = passing = 0
     for vector in range(size // LANES):

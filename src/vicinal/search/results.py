@@ -1,4 +1,4 @@
-"""Merging what the same queries found in different parts of the data: for threads, shards and Dask alike."""
+"""Working on finished results. One merge serves threads, shards and Dask alike."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.pointers import Array, pointer
+from vicinal.runtime.threads import map_blocks
 from vicinal.runtime.vectors import minimum
+from vicinal.search.piles import Piles, arrange
 
 
 @record
@@ -61,3 +63,28 @@ def first_k(distances: Array, rows: Array, wanted: Array, k: int) -> tuple[Array
 def without_own_rows(distances: Array, rows: Array, first_row: int) -> tuple[Array, Array]:
     """Drop a neighbour from each query: itself, given that query i is row `first_row + i`, or else the last."""
     return first_k(distances, rows, rows != first_row + np.arange(len(rows))[:, None], rows.shape[1] - 1)
+
+
+@kernel
+def _sort_by_row(offsets: Array, distances: Array, rows: Array, piles: Piles) -> None:
+    pile, spare = piles.get(0), piles.get(1)
+    for query in range(len(offsets) - 1):
+        start, count = offsets[query], offsets[query + 1] - offsets[query]
+        own_distances, own_rows = pointer(distances, start), pointer(rows, start)
+        for entry in range(count):
+            pile.put(entry, own_rows[entry], entry)
+        arrange(pile, spare, count, 0, count)
+        for entry in range(count):
+            spare.keys[entry] = own_distances[pile.rows[entry]]
+        for entry in range(count):
+            own_distances[entry], own_rows[entry] = spare.keys[entry], pile.keys[entry]
+
+
+def sort_by_row(offsets: Array, distances: Array, rows: Array, n_jobs: int | None) -> None:
+    """Reorder each query's neighbours by row number, in place."""
+
+    def sort_block(block: slice) -> None:
+        some = offsets[block.start : block.stop + 1]
+        _sort_by_row(some, distances, rows, Piles.empty(2, int(np.diff(some).max()) + 1))
+
+    map_blocks(sort_block, len(offsets) - 1, 50 * len(rows) // len(offsets), n_jobs)

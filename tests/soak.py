@@ -1,0 +1,51 @@
+"""A long run of the property tests, on each instruction set that this machine has, with bounds checked."""
+
+import argparse
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from metric_cases import CASES, check_metric_case
+from oracle import check_euclidean_case, instruction_sets
+
+DTYPES = np.float64, np.float32, np.uint8
+
+
+def soak(first, last):
+    """Half the cases are Euclidean. Compiling takes longer than the cases, so each other metric gets one dtype a run."""
+    names = list(CASES)
+    for seed in range(first, last):
+        number = seed // 2 % len(names)
+        try:
+            if seed % 2:
+                check_metric_case(names[number], seed, [DTYPES[(number + first) % 3]])
+            else:
+                check_euclidean_case(seed)
+        except Exception as error:
+            error.add_note(f"Seed {seed}, {names[number] if seed % 2 else 'euclidean'}")
+            raise
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", type=int, nargs="?", default=100_000)
+    parser.add_argument("--first", type=int, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.first is not None:
+        return soak(arguments.first, arguments.first + arguments.cases)
+    sets = instruction_sets()
+    share = -(-arguments.cases // len(sets)) // 3 * 3 + 4  # one more than a multiple of 3, so that the dtypes rotate
+
+    def start(number, name):
+        command = [sys.executable, __file__, str(share), "--first", str(1000 + number * share)]
+        subprocess.run(command, env={**os.environ, **sets[name], "VICINAL_CHECK_BOUNDS": "1"}, check=True)
+        print(f"{name}: {share:,} cases, no mismatch")
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(start, range(len(sets)), sets))
+
+
+if __name__ == "__main__":
+    main()
