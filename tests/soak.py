@@ -14,7 +14,7 @@ DTYPES = np.float64, np.float32, np.uint8
 
 
 def soak(first, last):
-    """Half the cases are Euclidean. Compiling takes longer than the cases, so each other metric gets one dtype a run."""
+    """Half the cases are Euclidean. Compiling takes longer than the cases, so other metrics get one dtype a run."""
     names = list(CASES)
     for seed in range(first, last):
         number = seed // 2 % len(names)

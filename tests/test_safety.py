@@ -135,6 +135,15 @@ def test_a_forked_child_can_use_threads(random):
     assert child.exitcode == 0
 
 
+def test_a_thread_that_outlives_the_main_one(run_python):
+    script = """
+import threading, numpy, vicinal
+index = vicinal.Index(numpy.arange(50_000.0)[:, None], n_jobs=2)
+index.query(None, 1)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(index.query(None, 1)[0].max()))).start()"""
+    assert run_python(script) == "1.0\n"
+
+
 def test_thread_counts(monkeypatch):
     monkeypatch.setattr(threads, "_cores", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")

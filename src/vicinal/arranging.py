@@ -62,7 +62,8 @@ def _in_shards(table: Any, storage: Dense, options: Options, copy: bool, limit: 
     if copy and limit is not None:
         if table.nbytes > limit // 2:
             raise ValueError(
-                f"A copy of X takes {table.nbytes:,} bytes, over half of memory_limit. Pass copy=False or a read-only memory map"
+                f"A copy of X takes {table.nbytes:,} bytes, over half of memory_limit. "
+                "Pass copy=False, or a read-only memory map"
             )
         table, limit = own_copy(table, options.n_jobs), limit - table.nbytes
     storage.check(table, "X", range(count), options.n_jobs)

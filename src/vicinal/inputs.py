@@ -258,4 +258,4 @@ class Sparse(Dense):
         return rows
 
     def stored(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> Any:
-        return self.queries(table, name, numbers)
+        return self.queries(table, name, numbers) if is_sparse(table) else super().stored(table, name, numbers, n_jobs)

@@ -240,9 +240,11 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
     def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
         if self.outlier_label_ is None:
             raise ValueError(
-                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. Use a larger radius, or name their class with outlier_label"
+                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. "
+                "Use a larger radius, or name their class with outlier_label"
             )
         shares[silent] = is_label = self._classes[output] == self.outlier_label_[output]
         if not is_label.any():
-            message = f"Outlier label {self.outlier_label_[output]} is not in training classes. Outliers get probability 0 for all"
+            label = self.outlier_label_[output]
+            message = f"Outlier label {label} is not in training classes. Outliers get probability 0 for all"
             warnings.warn(message, stacklevel=2)

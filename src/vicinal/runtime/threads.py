@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -99,8 +99,9 @@ def run(work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: 
 
     helpers = []
     try:
-        for _ in range(min(threads, len(tasks)) - 1):
-            helpers.append(_pool().submit(drain))
+        with suppress(RuntimeError):  # once the main thread has ended, the pool takes no work: go on alone
+            for _ in range(min(threads, len(tasks)) - 1):
+                helpers.append(_pool().submit(drain))
         drain()
         wait([helper for helper in helpers if not helper.cancel()])
     finally:

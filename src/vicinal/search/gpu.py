@@ -22,10 +22,11 @@ from vicinal.search.collectors import Collector
 from vicinal.search.filters.base import AXES, SEGMENT_ROWS
 from vicinal.search.filters.products import UNDERFLOW, ByteProducts, quantise
 from vicinal.search.piles import Pile
-from vicinal.search.shortlists import CUTOFF, FOUND, Shortlists, enlist, set_bound, thin_out
+from vicinal.search.shortlists import CUTOFF, Shortlists
 
 GROUP = 64
 STEP, SQUARE, ERROR = range(3)
+GO_ON, TIGHTEN, FINISH = range(3)
 FEWEST_QUERIES = 32  # CUDA's integer product wants more than 16 rows
 LARGEST_BLOCK = 2**14
 GROUPS_AT_ONCE = 2**17  # in the second look
@@ -62,34 +63,22 @@ def _encode(sieve: ByteProducts, points: Array, centre: Array, words: Array, ter
 
 
 @kernel
-def _absorb(
-    metric: Metric,
-    sieve: ByteProducts,
-    collector: Collector,
-    lists: Shortlists,
-    points: Array,
-    queries: Array,
-    offsets: Array,
-    keys: Array,
-    rows: Array,
-    leave: int,
-) -> None:
-    """Shortlist each query's survivors. Unless `leave` is -1, measure until only that many are left."""
-    for query in range(len(queries)):
-        for start in range(offsets[query], offsets[query + 1], SEGMENT_ROWS):
-            count = minimum(offsets[query + 1] - start, SEGMENT_ROWS)
-            lists.shared.get(0).copy(Pile(pointer(keys, start), pointer(rows, start)), count)
-            enlist(metric, sieve, collector, lists, points, queries, query, count)
-        if leave >= 0:
-            thin_out(metric, sieve, collector, lists, points, queries, query, 0, leave)
-        if leave == 0:
-            collector.finish(query, lists.found.get(query), lists.shared.get(1), pointer(lists.counts, query)[FOUND])
+def _begin(lists: Shortlists) -> None:
+    lists.begin()
 
 
 @kernel
-def _begin(metric: Metric, sieve: ByteProducts, collector: Collector, lists: Shortlists) -> None:
-    for query in range(len(lists.limits)):
-        set_bound(metric, sieve, lists, query, collector.first_bound(query))
+def _absorb(lists: Shortlists, offsets: Array, keys: Array, rows: Array, then: int) -> None:
+    """Shortlist each query's survivors, and `then` go on, tighten the bounds, or finish."""
+    for query in range(len(lists.queries)):
+        for start in range(offsets[query], offsets[query + 1], SEGMENT_ROWS):
+            count = minimum(offsets[query + 1] - start, SEGMENT_ROWS)
+            lists.shared.get(0).copy(Pile(pointer(keys, start), pointer(rows, start)), count)
+            lists.enlist(query, count)
+        if then == TIGHTEN:
+            lists.tighten(query, 0)
+        elif then == FINISH:
+            lists.finish(query)
 
 
 def _lower_bounds(scaled_products: Any, squares: tuple[Any, Any], error: Any, query_terms: Any) -> Any:
@@ -144,7 +133,7 @@ class DeviceScan(Search):
 
     def largest_block(self, collector: Collector, workspace: int) -> int:
         width = self._points.shape[1]
-        return min(LARGEST_BLOCK, workspace // (12 * sum(Shortlists.sizes(collector, width, self.size)) + 4 * width))
+        return min(LARGEST_BLOCK, workspace // (12 * sum(Shortlists.sizes(collector, self._points)) + 4 * width))
 
     def _survivors(
         self, span: slice, query_codes: Any, query_terms: Any, cutoffs: Any
@@ -178,49 +167,28 @@ class DeviceScan(Search):
         count, (codes, terms, error) = len(queries), self._encoded(queries)
         codes = np.pad(codes, ((0, -count % FEWEST_QUERIES), (0, 0)))
         query_codes, query_terms = (torch.from_numpy(part).to(self._device) for part in (codes, terms))
-        sizes, threads = (
-            Shortlists.sizes(collector, queries.shape[1], self.size),
-            thread_count(self._n_jobs, 3000 * count),
-        )
-        blocks = split(count, count, threads)
-        shares = [
-            (block, collector.part(block), Shortlists.empty(block.stop - block.start, *sizes, self._error + error))
-            for block in blocks
-        ]
-        for _, part, lists in shares:
-            _begin(self.metric, self._sieve, part, lists)
+        threads, shares = thread_count(self._n_jobs, 3000 * count), {}
+        for block in split(count, count, threads):
+            own = collector.part(block), self._points, queries[block], self._error + error
+            shares[block.start] = Shortlists.empty(self.metric, self._sieve, *own)
+            _begin(shares[block.start])
 
-        def absorb(owners: Array, keys: Array, rows: Array, leave: int) -> None:
-            def absorb_share(share: Any, _: Report) -> None:
-                block, part, lists = share
-                _absorb(
-                    self.metric,
-                    self._sieve,
-                    part,
-                    lists,
-                    self._points,
-                    queries[block],
-                    offsets[block.start :],
-                    keys,
-                    rows,
-                    leave,
-                )
-
+        def absorb(owners: Array, keys: Array, rows: Array, then: int) -> None:
             offsets = np.searchsorted(owners, np.arange(count + 1))
-            run(absorb_share, shares, threads, ignore)
+            run(lambda first, _: _absorb(shares[first], offsets[first:], keys, rows, then), [*shares], threads, ignore)
 
         nothing = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32)
         widest, seen, renewal = self._tile_bytes // (4 * len(codes) + codes.shape[1]), 0, 2 * collector.needed()
         while seen < self.size:
             span = slice(seen, seen + max(GROUP, min(widest, renewal - seen if renewal else widest) & -GROUP))
-            cutoffs = torch.from_numpy(np.concatenate([lists.limits[:, [CUTOFF]] for *_, lists in shares])).to(
+            cutoffs = torch.from_numpy(np.concatenate([lists.limits[:, [CUTOFF]] for lists in shares.values()])).to(
                 self._device
             )
             for survivors in self._survivors(span, query_codes, query_terms, cutoffs):
-                absorb(*survivors, -1)
+                absorb(*survivors, GO_ON)
             report(count * min(span.stop, self.size) // self.size - count * seen // self.size)
             seen = span.stop
             if 0 < renewal < seen + GROUP:
-                absorb(*nothing, max(1, sizes[0] // 2))
+                absorb(*nothing, TIGHTEN)
                 renewal = GROWTH * seen
-        absorb(*nothing, 0)
+        absorb(*nothing, FINISH)

@@ -5,7 +5,7 @@ import numpy as np
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import RowPair
 from vicinal.runtime.jit import inline, kernel, record
-from vicinal.runtime.pointers import Array, pointer, scratch
+from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
 from vicinal.runtime.vectors import maximum, minimum
 from vicinal.search.base import Queries, Search
@@ -13,16 +13,15 @@ from vicinal.search.cells import CellBuilder, Cells, QueryCodes
 from vicinal.search.collectors import Collector, Nearest
 from vicinal.search.filters.base import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
 from vicinal.search.results import merge_nearest
-from vicinal.search.shortlists import FOUND, REACH, Shortlists, set_bound, take_segment, thin_out
+from vicinal.search.shortlists import Shortlists
 
 LARGEST_BLOCK = 1024
 
 
 @record
 class _Batch:
-    """A block of queries, and room for what the scan works out about them."""
+    """A block of embedded queries, and room for what the scan works out about them."""
 
-    queries: Array
     embedded: Array
     encoded: QueryCodes
     gaps: Array  # from each cell's centre to each query
@@ -51,7 +50,7 @@ def _find_homes(space: Metric, cells: Cells, batch: _Batch) -> None:
 
 
 @inline
-def _enter_cell(sieve: Filter, cells: Cells, batch: _Batch, lists: Shortlists, cell: int, at_home: bool) -> int:
+def _enter_cell(cells: Cells, batch: _Batch, lists: Shortlists, cell: int, at_home: bool) -> int:
     """List and encode the queries that visit a cell in this round. Returns how many do."""
     count, width = batch.embedded.shape
     gaps, visitors, present, radius = pointer(batch.gaps, cell), pointer(batch.in_cell, 0), 0, 0.0
@@ -60,11 +59,11 @@ def _enter_cell(sieve: Filter, cells: Cells, batch: _Batch, lists: Shortlists, c
     for query in range(count):
         visitors[present] = query
         is_home = batch.homes[query] == cell
-        present += (is_home == at_home) & _touches(gaps[query], pointer(lists.limits, query)[REACH], 0.0, radius)
+        present += (is_home == at_home) & _touches(gaps[query], lists.reach(query), 0.0, radius)
     for visitor in range(present):
         query, centre = visitors[visitor], pointer(cells.centres, cell)
         codes = batch.encoded.codes(query)
-        batch.offsets[query] = sieve.encode_query(
+        batch.offsets[query] = lists.sieve.encode_query(
             pointer(batch.embedded, query), centre, width, codes.words, codes.terms
         )
     return present
@@ -77,69 +76,44 @@ def _enter_segment(cells: Cells, batch: _Batch, lists: Shortlists, cell: int, se
     inner, outer = cells.inner[segment], cells.outer[segment]
     for visitor in range(in_cell):
         query = visitors[present] = batch.in_cell[visitor]
-        present += _touches(gaps[query], pointer(lists.limits, query)[REACH], inner, outer)
+        present += _touches(gaps[query], lists.reach(query), inner, outer)
     for padding in range(TILE_QUERIES):
         visitors[present + padding] = visitors[0]
     return present
 
 
-@kernel
-def _scan(
-    metric: Metric,
-    space: Metric,
-    sieve: Filter,
-    cells: Cells,
-    points: Array,
-    batch: _Batch,
-    lists: Shortlists,
-    collector: Collector,
-    share: int,
-    shares: int,
-) -> float:
-    """Answer a batch from every `shares`-th segment. Each query visits its home cell first, for a tight bound.
+@inline
+def _score_segment(cells: Cells, batch: _Batch, lists: Shortlists, segment: int, present: int, keys: Pointer) -> None:
+    start, end, visitors = cells.starts[segment], cells.starts[segment + 1], pointer(batch.in_segment, 0)
+    words, rows = lists.sieve.words(batch.embedded.shape[1]), pointer(cells.rows, start)
+    for first in range(0, present, TILE_QUERIES):
+        score(lists.sieve, words, cells.codes(), start, end, batch.encoded.codes(0), visitors + first, keys)
+        for member in range(minimum(present - first, TILE_QUERIES)):
+            query = visitors[first + member]
+            lists.take_segment(query, keys + member * SEGMENT_ROWS, rows, end - start, batch.offsets[query])
 
-    Returns the work done.
-    """
-    count, words, room = len(batch.queries), sieve.words(batch.embedded.shape[1]), lists.listed.keys.shape[1]
-    keys = scratch(np.float32, SEGMENT_KEYS)
+
+@kernel
+def _scan(space: Metric, cells: Cells, batch: _Batch, lists: Shortlists, share: int, shares: int) -> float:
+    """Answer a batch from every `shares`-th segment. Returns the work done, weighted to be about nanoseconds."""
+    count, words = len(batch.embedded), lists.sieve.words(batch.embedded.shape[1])
+    keys, work = scratch(np.float32, SEGMENT_KEYS), count * len(cells.centres) * (2 + words / 8)
     _find_homes(space, cells, batch)
-    work = count * len(cells.centres) * (2 + words / 8)
-    for query in range(count):
-        set_bound(metric, sieve, lists, query, collector.first_bound(query))
-    for turn in range(2):
+    lists.begin()
+    for turn in range(2):  # each query visits its home cell first, for a tight bound
         for cell in range(len(cells.centres)):
-            in_cell = _enter_cell(sieve, cells, batch, lists, cell, turn == 0)
+            in_cell = _enter_cell(cells, batch, lists, cell, turn == 0)
             work += in_cell * (30 + words)
             for segment in range(cells.first_segments[cell], cells.first_segments[cell + 1]):
-                if in_cell == 0 or segment % shares != share:
-                    continue
-                start, end = cells.starts[segment], cells.starts[segment + 1]
-                present, visitors = (
-                    _enter_segment(cells, batch, lists, cell, segment, in_cell),
-                    pointer(batch.in_segment, 0),
-                )
-                work += present * (8 + (end - start) * (words + 6) / 125)
-                for first in range(0, present, TILE_QUERIES):
-                    score(sieve, words, cells.codes(), start, end, batch.encoded.codes(0), visitors + first, keys)
-                    for member in range(minimum(present - first, TILE_QUERIES)):
-                        query, own = visitors[first + member], keys + member * SEGMENT_ROWS
-                        take_segment(
-                            metric,
-                            sieve,
-                            collector,
-                            lists,
-                            points,
-                            batch.queries,
-                            query,
-                            own,
-                            pointer(cells.rows, start),
-                            end - start,
-                            batch.offsets[query],
-                        )
+                if in_cell and segment % shares == share:
+                    present = _enter_segment(cells, batch, lists, cell, segment, in_cell)
+                    _score_segment(cells, batch, lists, segment, present, keys)
+                    work += present * (8 + (cells.starts[segment + 1] - cells.starts[segment]) * (words + 6) / 125)
         for query in range(count):
-            thin_out(metric, sieve, collector, lists, points, batch.queries, query, 0, 0 if turn else room >> 1)
-    for query in range(count):
-        collector.finish(query, lists.found.get(query), lists.shared.get(1), pointer(lists.counts, query)[FOUND])
+            if turn:
+                lists.finish(query)
+            else:
+                lists.tighten(query, 0)
     return work
 
 
@@ -167,8 +141,8 @@ class Scan(Search):
         return count * (self._words + 8) / 100 + (collector.capacity() + 10) * (100 + width / 4)
 
     def largest_block(self, collector: Collector, workspace: int) -> int:
-        count, width = self._points.shape
-        query_bytes = 12 * sum(Shortlists.sizes(collector, width, count)) + 8 * len(self._cells.centres) + 32 * width
+        query_bytes = 12 * sum(Shortlists.sizes(collector, self._points))
+        query_bytes += 8 * len(self._cells.centres) + 32 * self._points.shape[1]
         in_time = max(8 * TILE_QUERIES, int(LONGEST_TASK / self.cost(collector)))
         return min(LARGEST_BLOCK, in_time, workspace // query_bytes)
 
@@ -178,21 +152,9 @@ class Scan(Search):
         count, (embedded, error) = len(queries), self.metric.embed(queries)
         numbers = np.empty((3, count + TILE_QUERIES), np.int64)
         encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(self._cells.centres), count))
-        batch = _Batch(queries, embedded, encoded, gaps, np.empty(count), *numbers)
-        sizes = Shortlists.sizes(collector, self._points.shape[1], len(self._points))
-        lists = Shortlists.empty(count, *sizes, self._error + error)
-        work = _scan(
-            self.metric,
-            self._space,
-            self._sieve,
-            self._cells,
-            self._points,
-            batch,
-            lists,
-            collector,
-            share,
-            shares,
-        )
+        batch = _Batch(embedded, encoded, gaps, np.empty(count), *numbers)
+        lists = Shortlists.empty(self.metric, self._sieve, collector, self._points, queries, self._error + error)
+        work = _scan(self._space, self._cells, batch, lists, share, shares)
         report(count)
         return work
 

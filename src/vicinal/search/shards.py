@@ -44,7 +44,8 @@ class Shards(Search):
 
     def search(self, queries: Queries, count: int, collector: Collector, n_jobs: int | None, report: Report) -> None:
         search_batch: Any = self._within if isinstance(collector, Within) else self._nearest
-        for batch in split(count, self.workspace // (8 * NEIGHBOUR_BYTES * (collector.capacity() + 2)), 1):
+        room = int(collector.rooms.sum()) // max(1, count) if isinstance(collector, Within) else collector.capacity()
+        for batch in split(count, self.workspace // (8 * NEIGHBOUR_BYTES * (room + 2)), 1):
 
             def some(block: slice, first: int = batch.start) -> Array:
                 return queries(slice(first + block.start, first + block.stop))

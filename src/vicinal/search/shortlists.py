@@ -17,6 +17,7 @@ from vicinal.search.filters.base import KEY_LANES, SEGMENT_ROWS, Filter, lane_mi
 from vicinal.search.piles import LANES, Pile, Piles, arrange, keep_within
 
 SMALLEST_BATCH = 32
+AHEAD = 3
 SUBNORMAL = 2.0**-1000  # covers distances so small that their rounding is no longer relative
 BOUND, REACH, CUTOFF = range(3)
 LISTED, FOUND = range(2)
@@ -24,38 +25,89 @@ LISTED, FOUND = range(2)
 
 @record
 class Shortlists:
+    """The shortlists of a block of queries, and all that it takes to measure them and hand them to a collector."""
+
+    metric: Metric
+    sieve: Filter
+    collector: Collector
+    points: Array
+    queries: Array
+    slack: float  # the most that rounding in the embedding has moved a row and a query apart
     limits: Array  # for each query: the collector's bound, and the same as a reach and as the filter's cutoff
     counts: Array  # for each query: the sizes of its piles in `listed` and `found`
     listed: Piles
     found: Piles
     shared: Piles  # one pile to gather and thin out candidates, and a spare
-    slack: float  # the most that rounding in the embedding has moved a row and a query apart
 
     @staticmethod
-    def sizes(collector: Collector, width: int, rows: int) -> tuple[int, int]:
+    def sizes(collector: Collector, points: Array) -> tuple[int, int]:
         """Capacities of `listed` and `found`. Wider rows cost more to measure, so they wait longer."""
-        needed = collector.needed()
+        needed, (rows, width) = collector.needed(), points.shape
         return min(rows, 64 + needed * (8 + min(width, 1536) // 16)), collector.capacity() + max(needed, SMALLEST_BATCH)
 
     @staticmethod
-    def empty(queries: int, listed: int, found: int, slack: float) -> "Shortlists":
-        piles = (
-            Piles.empty(queries, listed),
-            Piles.empty(queries, found),
-            Piles.empty(2, max(listed + SEGMENT_ROWS, found)),
-        )
-        return Shortlists(np.empty((queries, 3)), np.zeros((queries, 2), np.int64), *piles, slack)
+    def empty(
+        metric: Metric, sieve: Filter, collector: Collector, points: Array, queries: Array, slack: float
+    ) -> "Shortlists":
+        count, (listed, found) = len(queries), Shortlists.sizes(collector, points)
+        limits, counts = np.empty((count, 3)), np.zeros((count, 2), np.int64)
+        shared = Piles.empty(2, max(listed + SEGMENT_ROWS, found))
+        piles = Piles.empty(count, listed), Piles.empty(count, found), shared
+        return Shortlists(metric, sieve, collector, points, queries, slack, limits, counts, *piles)
+
+    def begin(self) -> None:
+        for query in range(len(self.queries)):
+            self.set_bound(query, self.collector.first_bound(query))
+
+    def set_bound(self, query: int, bound: float) -> None:
+        limits = pointer(self.limits, query)
+        limits[BOUND], limits[REACH] = bound, (self.metric.reach(bound) + self.slack) * (1 + ROUNDING) + SUBNORMAL
+        limits[CUTOFF] = self.sieve.cutoff(limits[REACH])
+
+    def reach(self, query: int) -> float:
+        return pointer(self.limits, query)[REACH]
+
+    def take_segment(self, query: int, keys: Pointer, rows: Pointer, size: int, offset: float) -> None:
+        """Shortlist the rows of a segment whose keys pass."""
+        limits, minima = pointer(self.limits, query), lane_minima(keys, size)
+        if not bits(minima <= limits[CUTOFF] - offset):  # rounding the cutoff to float32 keeps order
+            return
+        fresh, needed = self.shared.get(0), self.collector.needed()
+        if limits[BOUND] == np.inf and 0 < needed <= KEY_LANES // 2:  # get a first bound from a few rows, not all
+            self.tighten(query, _gather(keys, rows, size, offset, _promising(minima, needed), fresh))
+        self.enlist(query, _gather(keys, rows, size, offset, np.float32(limits[CUTOFF] - offset), fresh))
+
+    def enlist(self, query: int, fresh: int) -> None:
+        """Shortlist the first `fresh` rows of the shared pile."""
+        counts = pointer(self.counts, query)
+        if counts[LISTED] + fresh > self.listed.keys.shape[1]:
+            self.tighten(query, fresh)
+        else:
+            self.listed.get(query).after(counts[LISTED]).copy(self.shared.get(0), fresh)
+            counts[LISTED] += fresh
+
+    def tighten(self, query: int, fresh: int) -> None:
+        _thin_out(self, query, fresh, self.listed.keys.shape[1] >> 1)
+
+    def finish(self, query: int) -> None:
+        _thin_out(self, query, 0, 0)
+        self.collector.finish(query, self.found.get(query), self.shared.get(1), pointer(self.counts, query)[FOUND])
+
+    def measure(self, query: int, pile: Pile, count: int) -> None:
+        """Turn lower bounds into distances, fetching rows a little ahead."""
+        width, line = self.points.shape[1], CACHE_LINE // self.points.itemsize
+        for entry in range(-AHEAD, count):
+            if entry + AHEAD < count:
+                upcoming = pointer(self.points, pile.rows[entry + AHEAD])
+                for axis in range(0, minimum(width, 16 * line), line):
+                    prefetch(upcoming + axis)
+            if entry >= 0:
+                pair = RowPair(pointer(self.points, pile.rows[entry]), pointer(self.queries, query), width)
+                pile.keys[entry] = self.metric.distance(pair)
 
 
 @inline
-def set_bound(metric: Metric, sieve: Filter, lists: Shortlists, query: int, bound: float) -> None:
-    limits = pointer(lists.limits, query)
-    limits[BOUND], limits[REACH] = bound, (metric.reach(bound) + lists.slack) * (1 + ROUNDING) + SUBNORMAL
-    limits[CUTOFF] = sieve.cutoff(limits[REACH])
-
-
-@inline
-def promising(minima: Vector, needed: int) -> np.float32:
+def _promising(minima: Vector, needed: int) -> np.float32:
     """A key that at least `needed` rows reach, and few more: the needed-th of the lanes' minima."""
     values, key = scratch(np.float32, KEY_LANES), np.float32(np.inf)
     store(values, minima)
@@ -66,7 +118,7 @@ def promising(minima: Vector, needed: int) -> np.float32:
 
 
 @subroutine
-def gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: np.float32, pile: Pile) -> int:
+def _gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: np.float32, pile: Pile) -> int:
     """Move those of a segment's rows whose key is at most `limit` to a pile, and count them."""
     count = passing = 0
     for vector in range(size // LANES):
@@ -80,95 +132,25 @@ def gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: np.flo
     return count
 
 
-@inline
-def take_segment(
-    metric: Metric,
-    sieve: Filter,
-    collector: Collector,
-    lists: Shortlists,
-    points: Array,
-    queries: Array,
-    query: int,
-    keys: Pointer,
-    rows: Pointer,
-    size: int,
-    offset: float,
-) -> None:
-    """Add the rows of a segment that pass the filter to a query's shortlist."""
-    limits, minima = pointer(lists.limits, query), lane_minima(keys, size)
-    if not bits(minima <= limits[CUTOFF] - offset):  # rounding the cutoff to float32 keeps order
-        return
-    fresh, room, needed = lists.shared.get(0), lists.listed.keys.shape[1], collector.needed()
-    if limits[BOUND] == np.inf and 0 < needed <= KEY_LANES // 2:  # get a first bound from a few rows, not all
-        passed = gather(keys, rows, size, offset, promising(minima, needed), fresh)
-        thin_out(metric, sieve, collector, lists, points, queries, query, passed, room >> 1)
-    passed = gather(keys, rows, size, offset, np.float32(limits[CUTOFF] - offset), fresh)
-    enlist(metric, sieve, collector, lists, points, queries, query, passed)
-
-
-@inline
-def enlist(
-    metric: Metric,
-    sieve: Filter,
-    collector: Collector,
-    lists: Shortlists,
-    points: Array,
-    queries: Array,
-    query: int,
-    fresh: int,
-) -> None:
-    """Add `fresh` gathered rows to a query's shortlist."""
-    counts, room = pointer(lists.counts, query), lists.listed.keys.shape[1]
-    if counts[LISTED] + fresh > room:
-        thin_out(metric, sieve, collector, lists, points, queries, query, fresh, room >> 1)
-    else:
-        lists.listed.get(query).after(counts[LISTED]).copy(lists.shared.get(0), fresh)
-        counts[LISTED] += fresh
-
-
 @subroutine
-def thin_out(
-    metric: Metric,
-    sieve: Filter,
-    collector: Collector,
-    lists: Shortlists,
-    points: Array,
-    queries: Array,
-    query: int,
-    fresh: int,
-    leave: int,
-) -> None:
-    """Add `fresh` gathered rows to a shortlist, then measure the best, batch by batch, until at most `leave` remain."""
-    limits, counts, width = pointer(lists.limits, query), pointer(lists.counts, query), points.shape[1]
-    pile, spare, listed, found = (
-        lists.shared.get(0),
-        lists.shared.get(1),
-        lists.listed.get(query),
-        lists.found.get(query),
-    )
+def _thin_out(lists: Shortlists, query: int, fresh: int, leave: int) -> None:
+    """Add `fresh` rows of the shared pile, then measure the best, batch by batch, until at most `leave` remain."""
+    limits, counts = pointer(lists.limits, query), pointer(lists.counts, query)
+    pile, spare = lists.shared.get(0), lists.shared.get(1)
+    listed, found = lists.listed.get(query), lists.found.get(query)
     pile.after(fresh).copy(listed, counts[LISTED])
-    count, needed, line = fresh + counts[LISTED], collector.needed(), CACHE_LINE // points.itemsize
+    count, needed = fresh + counts[LISTED], lists.collector.needed()
     batch = needed if needed else SMALLEST_BATCH
     while count:
         batch = minimum(batch, count)
         if needed and batch < count:
             arrange(pile, spare, count, batch, batch)
-        for entry in range(-2, batch):
-            if entry + 2 < batch:
-                upcoming = pointer(points, pile.rows[entry + 2])
-                for axis in range(0, minimum(width, 16 * line), line):
-                    prefetch(upcoming + axis)
-            if entry >= 0:
-                pile.keys[entry] = metric.distance(
-                    RowPair(pointer(points, pile.rows[entry]), pointer(queries, query), width)
-                )
+        lists.measure(query, pile, batch)
         within = counts[FOUND] + keep_within(found.after(counts[FOUND]), pile, batch, limits[BOUND])
-        counts[FOUND], bound = collector.settle(query, found, spare, within, limits[BOUND])
-        set_bound(metric, sieve, lists, query, bound)
-        count, batch = (
-            keep_within(pile, pile.after(batch), count - batch, limits[CUTOFF]),
-            maximum(needed, SMALLEST_BATCH),
-        )
+        counts[FOUND], bound = lists.collector.settle(query, found, spare, within, limits[BOUND])
+        lists.set_bound(query, bound)
+        count = keep_within(pile, pile.after(batch), count - batch, limits[CUTOFF])
+        batch = maximum(needed, SMALLEST_BATCH)
         if count <= leave:
             break
     listed.copy(pile, count)

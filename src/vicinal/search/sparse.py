@@ -109,7 +109,7 @@ def _offer(
     piles: Piles,
     state: tuple[int, float, int],
 ) -> tuple[int, float, int]:
-    """Hand the collector the tally's rows that are in reach, and clear its sums. Rows whose sum is NaN are passed over."""
+    """Hand the collector the tally's rows that are in reach, and clear its sums. A sum of NaN is passed over."""
     (y, y_columns, y_count), (count, bound, crowded) = queries.line(query), state
     pile, spare, sums, sizes, limit = piles.get(0), piles.get(1), pointer(tally.sums, 0), pointer(tally.sizes, 0), bound
     for start in range(0, length, LANES):
