@@ -164,6 +164,22 @@ def test_frames_and_other_containers(data, form):
     )
 
 
+def test_missing_targets_are_refused():
+    with pytest.raises(ValueError, match="y contains NaN"):
+        KNeighborsRegressor().fit(LINE, np.array([1, None, 2, 3]))
+
+
+def test_packed_bits_have_as_many_features_as_bits(data):
+    X, y = data[0] > 0, data[1]
+    packed = KNeighborsClassifier(metric="jaccard").fit(vicinal.PackedBits(np.packbits(X, axis=1), 3), y)
+    assert_array_equal(packed.predict(X), KNeighborsClassifier(metric="jaccard").fit(X, y).predict(X))
+
+
+def test_an_infinitely_far_row_is_the_only_outlier():
+    model = vicinal.LocalOutlierFactor(2, metric="bhattacharyya")
+    assert model.fit_predict([[1, 0], [1, 0], [1, 0], [0, 1]]).tolist() == [1, 1, 1, -1]
+
+
 def test_reordered_columns_are_refused(data):
     frame = pd.DataFrame(data[0], columns=list("abc"))
     with pytest.raises(ValueError, match="same order"):

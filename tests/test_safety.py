@@ -28,9 +28,10 @@ def spoiled(value, dtype=float):
     ("table", "message"),
     [
         (spoiled(np.nan), "NaN in row 69000, column 1"),
-        (spoiled(-np.inf, np.float32), "infinity in row 69000"),
+        (spoiled(-np.inf, np.float32), "-infinity in row 69000"),
         (spoiled(1e200), r"1e\+200 in row 69000.*at most 1e\+150"),
         (spoiled(2**53 + 1, np.int64), "row 69000.*cannot hold it exactly"),
+        ([[0, 2**70 + 1, 0]], "row 0, column 1.*cannot hold it exactly"),
         (GOOD * 1j, "complex"),
         (GOOD[0], "two dimensions.*reshape"),
         (GOOD[:, :0], "columns"),

@@ -16,6 +16,7 @@ from vicinal.runtime.vectors import absolute, bits
 
 MOST_COLUMNS = 2**23  # of dense rows: sums of bytes fit int32, and counts of bits fit float32
 MOST_ROWS = 2**31 - 2**20  # row numbers are int32 inside kernels, with room for padding
+INEXACT = "float64 cannot hold it exactly. Subtract an offset, or accept the rounding with astype(float)"
 RowNumbers = range | Array  # what a block's rows are called in errors
 
 
@@ -73,9 +74,14 @@ def _as_array(values: Any, name: str) -> Array:
         raise ValueError(f"{name} has masked values: fill them in or drop their rows")
     try:
         table = np.asarray(from_tensor(values))
-        return table.astype(np.float64) if table.dtype.kind == "O" else table
-    except (TypeError, ValueError) as error:
+        numbers = table.astype(np.float64) if table.dtype.kind == "O" else table
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be a table of numbers with rows of equal length: {error}") from error
+    if numbers is not table and numbers.ndim == 2:
+        for row, column in np.argwhere(np.abs(numbers) >= 2**53):
+            if isinstance(table[row, column], int) and table[row, column] != float(numbers[row, column]):
+                raise UnfitValueError(name, table[row, column], row, column, INEXACT)
+    return numbers
 
 
 def as_table(values: Any, name: str) -> Any:
@@ -123,9 +129,7 @@ def _exact(block: Array, metric: Metric) -> Array:
     if block.itemsize > 8 or (block.itemsize == 8 and block.dtype.kind != "f" and np.abs(exact).max() >= 2**53):
         with np.errstate(invalid="ignore"):
             rounded = (exact.astype(block.dtype) != block) & ~np.isnan(exact)
-        _refuse(
-            rounded, "float64 cannot hold it exactly. Subtract an offset, or accept the rounding with astype(float)"
-        )
+        _refuse(rounded, INEXACT)
     if fault := metric.fault(exact):
         _refuse(*fault)
     return exact
@@ -136,7 +140,7 @@ class UnfitValueError(ValueError):
 
     def __str__(self) -> str:
         name, value, row, column, advice = self.args
-        shown = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else str(value)
+        shown = str(value).replace("nan", "NaN").replace("inf", "infinity")
         return f"{name} has {shown} in row {row}, column {column}: {advice}"
 
     def moved_by(self, rows: int) -> "UnfitValueError":

@@ -1,6 +1,6 @@
 """Fitting a metric to a table, and `pairwise_distances`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ def moments_of(metric: str, table: Any, name: str, numbers: range) -> list[Momen
 
 def complete_parameters(metric: MetricLike, parameters: Parameters | None, table: Any, name: str = "X") -> Parameters:
     """A copy of a metric's parameters, with V estimated from the table if it is needed and absent."""
+    if not isinstance(parameters, Mapping | None):
+        raise ValueError(f"metric_params must be a dict or None, not {parameters!r}")
     parameters = {
         key: np.array(value) if isinstance(value, np.ndarray | list) and not callable(metric) else value
         for key, value in (parameters or {}).items()

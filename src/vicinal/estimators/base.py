@@ -68,6 +68,9 @@ def as_graph(offsets: Array, distances: Array, rows: Array, columns: int, mode: 
 
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
+    n_neighbors: Any = None  # each estimator sets one of these, or both
+    radius: Any = None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -84,14 +87,15 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
                 f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros"
             )
         if isinstance(X, PackedBits):
-            checked = validate_data(self, X.array, y, reset=reset, **options)
+            checked = validate_data(self, np.broadcast_to(False, X.shape), y, reset=reset, **options)  # for its shape
             return X if isinstance(y, str) else (X, checked[1])
         return validate_data(self, from_tensor(X), from_tensor(y), reset=reset, **options)
 
     def _fit_index(self, X: Any, kept: Array | None = None) -> None:
-        for name in {"n_neighbors", "radius"} & vars(self).keys():
-            if (value := getattr(self, name)) is not None:
-                check_count(name, value) if name == "n_neighbors" else _check_radius(value)
+        if self.n_neighbors is not None:
+            check_count("n_neighbors", self.n_neighbors)
+        if self.radius is not None and not (isinstance(self.radius, Real) and float(self.radius) >= 0):
+            raise ValueError(f"radius must be zero or positive, not {self.radius!r}")
         if self.metric_params is not None and not isinstance(self.metric_params, dict):
             raise ValueError(f"metric_params must be a dict or None, not {self.metric_params!r}")
         if "p" in (self.metric_params or {}) and self.p is not None:
@@ -114,14 +118,10 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     def _queries(self, X: Any) -> Any:
         if not hasattr(self, "_index"):
             check_is_fitted(self, "_index")
+        self._index.n_jobs = self.n_jobs  # which `set_params` may change without a new fit
         # scikit-learn's checks take longer than a small search, and have nothing to find in such an array.
         plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_features_in_,) and len(X)
         return X if X is None or (plain and not hasattr(self, "feature_names_in_")) else self._checked(X, reset=False)
-
-
-def _check_radius(radius: Any) -> None:
-    if not isinstance(radius, Real) or not float(radius) >= 0:
-        raise ValueError(f"radius must be zero or positive, not {radius!r}")
 
 
 class KNeighborsMixin(NeighborsBase):

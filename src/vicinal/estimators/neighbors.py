@@ -56,6 +56,14 @@ class PartialIndex:
     def __len__(self) -> int:
         return len(self._kept)
 
+    @property
+    def n_jobs(self) -> int | None:
+        return self._index.n_jobs
+
+    @n_jobs.setter
+    def n_jobs(self, n_jobs: int | None) -> None:
+        self._index.n_jobs = n_jobs
+
     def _queries(self, Q: Any) -> Any:
         Q = self.data if Q is None else Q
         return Q[:, self._kept] if self._precomputed else Q

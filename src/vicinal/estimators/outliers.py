@@ -63,7 +63,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         algorithm: str = "auto",
         leaf_size: int = 30,
         metric: MetricLike = "minkowski",
-        p: float = 2,
+        p: float | None = 2,
         metric_params: Parameters | None = None,
         contamination: float | str = "auto",
         novelty: bool = False,
@@ -98,7 +98,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
             row: Any = data[first : first + 1]  # type: ignore[index]
             known = row.nnz if self.metric == "precomputed" and is_sparse(row) else self.n_samples_fit_
             distances = self._index.query(row, min(size + k, known))[0][0]
-            others = distances[distances > 0][:k]
+            others = distances[(distances > 0) & (distances < np.inf)][:k]
             # With fewer than k other rows, the pile is that much denser than they are.
             replacements[pile] = others[-1] * len(others) / k if len(others) else np.finfo(np.float32).tiny
         k_distances[crowded] = replacements[piles]

@@ -28,6 +28,8 @@ class _Regressor(RegressorMixin, Supervised):
         """
         X, y, self._row_weights = self._read_training_data(X, y, sample_weight)
         self._targets = np.array(np.atleast_2d(y.T), np.float64, order="C")  # one line for each output
+        if not np.isfinite(self._targets).all():
+            raise ValueError("Input y contains NaN, infinity or a missing value")
         self._target_shape, self._target_dtype = y.shape[1:], "float32" if y.dtype == np.float32 else "float64"
         self._fit_rows(X, self._row_weights)
         return self
@@ -87,7 +89,7 @@ class KNeighborsRegressor(_Regressor, ByCount):
         weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
-        p: float = 2,
+        p: float | None = 2,
         metric: MetricLike = "minkowski",
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,
@@ -118,7 +120,7 @@ class RadiusNeighborsRegressor(_Regressor, ByRadius):
         weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
-        p: float = 2,
+        p: float | None = 2,
         metric: MetricLike = "minkowski",
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,

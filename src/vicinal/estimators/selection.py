@@ -237,7 +237,7 @@ class KNeighborsClassifierCV(ClassifierMixin, _Selector):
 
     def _estimator(self, **options: Any) -> KNeighborsClassifier:
         shared = {name: getattr(self, name) for name in ("class_weight", "ties", "algorithm", "n_jobs", "device")}
-        return KNeighborsClassifier(**options, **shared)
+        return KNeighborsClassifier(p=None, **options, **shared)
 
     def _predictor(self, model: Any, rows: Array) -> Any:
         voters = [labels[rows] for labels in model._labels]
@@ -286,7 +286,7 @@ class KNeighborsRegressorCV(RegressorMixin, _Selector):
         keep_arguments(locals())
 
     def _estimator(self, **options: Any) -> KNeighborsRegressor:
-        return KNeighborsRegressor(**options, algorithm=self.algorithm, n_jobs=self.n_jobs, device=self.device)
+        return KNeighborsRegressor(p=None, **options, algorithm=self.algorithm, n_jobs=self.n_jobs, device=self.device)
 
     def _predictor(self, model: Any, rows: Array) -> Any:
         voters = [targets[rows] for targets in model._targets]

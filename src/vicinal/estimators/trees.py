@@ -1,6 +1,7 @@
 """`KDTree` and `BallTree`, and scikit-learn's ways of naming a metric and an algorithm."""
 
 import warnings
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,8 +24,8 @@ def metric_options(metric: Any, p: float | None, parameters: dict[str, Any]) -> 
         return parameters.pop("func"), parameters
     if metric in ("minkowski", "p"):
         p, w = parameters.pop("p", 2 if p is None else p), parameters.pop("w", None)
-        if w is None and isinstance(p, int | float) and p in PLAIN_NORMS:
-            return PLAIN_NORMS[p], parameters
+        if w is None and isinstance(p, Real) and float(p) in PLAIN_NORMS:
+            return PLAIN_NORMS[float(p)], parameters
         return "minkowski", {**parameters, "p": p, "w": w}
     if isinstance(metric, str):
         parameters.pop("p", None)
