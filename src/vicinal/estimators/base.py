@@ -80,6 +80,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
         """Values are left for the index to check, as it reads them anyway."""
+        if reset and _is_plain(X, 2) and _is_plain(y, 1) and len(X) == len(y) and np.isfinite(y).all():
+            return validate_data(self, X, y, skip_check_array=True)
         options = {"accept_sparse": "csr", "ensure_all_finite": False, **options}
         X = X._index.data if isinstance(X, NeighborsBase | Tree) else X
         if self.metric == "precomputed" and getattr(X, "format", None) in ("bsr", "dia", "dok"):
@@ -119,9 +121,13 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if not hasattr(self, "_index"):
             check_is_fitted(self, "_index")
         self._index.n_jobs = self.n_jobs  # which `set_params` may change without a new fit
-        # scikit-learn's checks take longer than a small search, and have nothing to find in such an array.
-        plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_features_in_,) and len(X)
-        return X if X is None or (plain and not hasattr(self, "feature_names_in_")) else self._checked(X, reset=False)
+        plain = _is_plain(X, 2) and X.shape[1] == self.n_features_in_ and not hasattr(self, "feature_names_in_")
+        return X if X is None or plain else self._checked(X, reset=False)
+
+
+def _is_plain(values: Any, ndim: int) -> bool:
+    """scikit-learn's checks take longer than a small search, and have nothing to find in such an array."""
+    return type(values) is np.ndarray and values.dtype.kind in "fiub" and values.ndim == ndim and values.size > 0
 
 
 class KNeighborsMixin(NeighborsBase):

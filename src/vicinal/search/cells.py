@@ -158,10 +158,8 @@ class CellBuilder:
         seeds = np.concatenate([sample[:half], others[worst_served[:half]]])
         homes, gaps = self._nearest(seeds, sample.__getitem__, len(sample))
         sizes = np.bincount(homes)
-        ends = np.cumsum(sizes)[sizes > 0]
-        members = np.split(_order(homes, gaps), ends[:-1])
         # The farthest quarter is left out, so that outliers do not drag a centre away.
-        return np.array([sample[rows[: len(rows) - len(rows) // 4]].mean(axis=0) for rows in members])
+        return sample[_picks(_order(homes, gaps), sizes[sizes > 0], 0.75)].mean(axis=1)
 
     def _nearest(self, centres: Array, embed: Embed, count: int) -> tuple[Array, Array]:
         seeds, homes, gaps = (
@@ -221,9 +219,14 @@ class CellBuilder:
         """For each cell, an offset that most rows stay within on every axis."""
         if not self.sieve.uses_spread:
             return np.zeros(len(centres))
-        picks = (np.cumsum(sizes) - sizes)[:, None] + np.arange(16) * sizes[:, None] // 16
-        offsets = embed(order[picks.ravel()]).reshape(*picks.shape, -1) - centres[:, None]
+        picks = _picks(order, sizes, 1)
+        offsets = embed(picks.ravel()).reshape(*picks.shape, -1) - centres[:, None]
         return np.sort(np.abs(offsets).max(axis=2))[:, -2]
+
+
+def _picks(order: Array, sizes: Array, share: float) -> Array:
+    """For each cell, 16 rows spread evenly over the given share of it that lies nearest the centre."""
+    return order[(np.cumsum(sizes) - sizes)[:, None] + (np.arange(16) * share * sizes[:, None] / 16).astype(int)]
 
 
 def _order(homes: Array, gaps: Array) -> Array:

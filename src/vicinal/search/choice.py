@@ -26,7 +26,7 @@ from vicinal.search.tree import Tree, block_cost
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 ALWAYS_A_TREE = 4  # columns
-PROBES, PROBE_K = 48, 10
+PROBES, PROBE_K = 32, 10
 
 
 def algorithms_for(metric: Metric) -> list[str]:

@@ -125,7 +125,7 @@ class Scan(Search):
         self._space, errors = metric.space, [0.0]
 
         def embed(chosen: slice | Array) -> Array:
-            embedded, error = metric.embed(points[chosen])
+            embedded, error = metric.embed(points[chosen] if isinstance(chosen, slice) else points.take(chosen, 0))
             errors.append(error)
             return np.require(embedded, requirements=["C", "W"])
 
