@@ -1,3 +1,13 @@
+from . import plot as plot
+from .bayes.density import KNeighborsBayesClassifier as KNeighborsBayesClassifier
+from .bayes.density import KNeighborsDensity as KNeighborsDensity
+from .bayes.estimate import BayesErrorEstimate as BayesErrorEstimate
+from .bayes.estimate import estimate_bayes_error as estimate_bayes_error
+from .bayes.exact import GaussianBayesError as GaussianBayesError
+from .bayes.exact import bhattacharyya_distance as bhattacharyya_distance
+from .bayes.exact import gaussian_bayes_error as gaussian_bayes_error
+from .bayes.gaussian import Boundary as Boundary
+from .bayes.gaussian import GaussianBayesClassifier as GaussianBayesClassifier
 from .estimators.classifiers import KNeighborsClassifier as KNeighborsClassifier
 from .estimators.classifiers import RadiusNeighborsClassifier as RadiusNeighborsClassifier
 from .estimators.graphs import KNeighborsTransformer as KNeighborsTransformer

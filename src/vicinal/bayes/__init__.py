@@ -1,0 +1,1 @@
+"""Gaussian models, densities from neighbours, and the Bayes error."""
