@@ -17,11 +17,6 @@ class Blend:
     posteriors: Array
     log_likelihoods: Array  # of each row's label
 
-    @property
-    def risks(self) -> Array:
-        """The chance of a mistake at each row, which is far less noisy than whether one was made."""
-        return 1 - self.posteriors.max(axis=1)
-
 
 def blend(members: list[Array], labels: Array) -> Blend:
     """The likeliest product of powers of the members' posteriors, with a share of labels that are pure chance."""

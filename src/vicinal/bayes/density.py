@@ -37,7 +37,7 @@ class Sample:
 
     index: Index
     ball: Ball
-    lone_radius: float  # if the rows all coincide, the distance from them to the nearest row of another class
+    lone_radius: float  # of the ball on top of the rows, if they all coincide
 
     @staticmethod
     def of(rows: Array, all_rows: Array, metric: str, parameters: Parameters, owner: Any) -> "Sample":
@@ -47,7 +47,7 @@ class Sample:
             distances = pairwise_distances(rows[:1], all_rows, metric, metric_params=index.metric_params)
             if not distances.any():
                 raise ValueError(f"All n_samples = {len(all_rows)} rows are at one point, which has no density")
-            lone_radius = float(distances[distances > 0].min())
+            lone_radius = float(distances[distances > 0].min()) / 1000
         return Sample(index, Ball.of(metric, index.metric_params, rows.shape[1]), lone_radius)
 
     def log_density(self, Q: Array | None, k: int) -> Array:
@@ -138,7 +138,8 @@ class KNeighborsBayesClassifier(BayesClassifier):
     Parameters
     ----------
     n_neighbors : int, default=5
-        At least 2. A smaller class uses all its rows, and a class of one row has the density 1 / V.
+        At least 2. A smaller class uses all its rows, and a class of one row has the density 1 / V. If a class's rows
+        all coincide, the ball on top of them reaches a thousandth of the way to the nearest other row.
     {decision}
     per_class_metric : bool, default=False
         With "seuclidean" or "mahalanobis", measure each class by its own variances or covariance, shrunk as in

@@ -8,18 +8,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_X_y
 from threadpoolctl import threadpool_limits
 
-from vicinal.bayes.blending import Blend, best_members, blend
+from vicinal.bayes.contest import FOLDS, Rows, contest
 from vicinal.bayes.decision import numbered_classes
-from vicinal.bayes.panel import Split, models
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.index import Index
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
-FOLDS = 5
-HEAT_FOLDS = 2  # every model is tried on these, and only the finalists on the rest
-FINALISTS = 6
-CONTEST_ROWS = 8_000  # the models compete on this many; the winners then learn from all
+MOST_REPEATS, REPEATED_ROWS = 3, 8_000  # small tables are cross-validated several times
+STEEP_FALL = 0.01
 MOST_ROWS = 200_000
 LEAST_GROUPS = 2 * FOLDS
 FEW_ROWS, FEW_IN_A_CLASS = 300, 20
@@ -71,82 +68,18 @@ class BayesErrorEstimate:
         return "\n".join([*lines, *self.cautions])
 
 
-def fold_numbers(labels: Array, groups: Array, random: np.random.Generator) -> Array:
-    """Deal whole groups out to the folds, class by class and largest first, so that the folds are alike."""
-    _, firsts, places, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-    folds = np.empty(len(sizes), np.int64)
-    folds[np.lexsort((random.random(len(sizes)), -sizes, labels[firsts]))] = np.arange(len(sizes)) % FOLDS
-    return folds[places]
-
-
-@dataclass
-class _Rows:
-    """Labelled rows in random order, so that any leading part is a fair sample."""
-
-    X: Array
-    labels: Array
-    groups: Array
-    folds: Array
-    seed: int
-    n_jobs: int | None
-
-    def first(self, count: int) -> "_Rows":
-        columns = self.X, self.labels, self.groups, self.folds
-        return _Rows(*(column[:count] for column in columns), self.seed, self.n_jobs)  # type: ignore[call-arg]
-
-    def held_out(self, members: list[tuple[str, str]], folds: range, classes: int, halved: bool = False) -> Array:
-        """Each member's log posteriors for the rows of these folds, from the other folds or from half of them."""
-        logs = np.zeros((len(members), len(self.X), classes))
-        for fold in folds:
-            apart = (self.folds - fold) % FOLDS
-            training, queries = np.flatnonzero(apart > (FOLDS // 2 if halved else 0)), np.flatnonzero(apart == 0)
-            if len(queries) and len(training):
-                split = Split(self.X, self.labels, classes, training, queries, self.seed + fold, self.n_jobs)
-                logs[:, queries] = [split.log_posteriors(*member) for member in members]
-        return logs
-
-    def standard_error(self, values: Array) -> float:
-        """Of the mean of one value a row, when the rows of a group rise and fall together."""
-        return float(np.linalg.norm(np.bincount(self.groups, values - values.mean())) / len(values))
-
-    @property
-    def worth(self) -> float:
-        """How many independent rows these are worth, if the rows of each group say the same."""
-        return float(len(self.groups) ** 2 / np.sum(np.bincount(self.groups) ** 2.0))
-
-
-def _contest(rows: _Rows, classes: int) -> tuple[list[tuple[str, str]], Array]:
-    """The members of the best blend, and their held-out log posteriors."""
-    members = [(name, view) for name, model in models(None).items() for view in model.views]
-    logs, seen = rows.held_out(members, range(HEAT_FOLDS), classes), rows.folds < HEAT_FOLDS
-    likelihoods = [blend([own[seen]], rows.labels[seen]).log_likelihoods.sum() for own in logs]
-    # Equal scores are one model under two names.
-    finalists = np.unique(np.negative(likelihoods), return_index=True)[1][:FINALISTS]
-    members = [members[place] for place in finalists]
-    logs = logs[finalists] + rows.held_out(members, range(HEAT_FOLDS, FOLDS), classes)
-    winners = best_members(list(logs), rows.labels, len(rows.X) / rows.worth)
-    return [members[place] for place in winners], logs[winners]
-
-
 def _wilson(error: float, count: float) -> tuple[float, float]:
     """An interval for a share of `count` trials, which has a width even at 0."""
     middle, reach = error + Z**2 / (2 * count), Z * np.sqrt(error * (1 - error) / count + (Z / (2 * count)) ** 2)
     return (middle - reach) / (1 + Z**2 / count), (middle + reach) / (1 + Z**2 / count)
 
 
-def _smoothed_error(rows: _Rows, model: Blend) -> float:
-    """The model's error by its own posteriors, as far as the count of its mistakes bears them out."""
-    mistakes = model.posteriors.argmax(axis=1) != rows.labels
-    slack = 1.5 * rows.standard_error(mistakes - model.risks)
-    return float(np.clip(model.risks.mean(), mistakes.mean() - slack, mistakes.mean() + slack))
-
-
-def _nearest_neighbor_error(rows: _Rows) -> float:
+def _nearest_neighbor_error(rows: Rows) -> float:
     index = Index(rows.X, "seuclidean", n_jobs=rows.n_jobs)
     return float(np.mean(rows.labels[nearest_outside_group(index, rows.groups, 1)[1][:, 0]] != rows.labels))
 
 
-def _cautions(rows: _Rows, classes: Array, fall: float, is_falling: bool) -> tuple[str, ...]:
+def _cautions(rows: Rows, classes: Array, fall: float, is_falling: bool) -> tuple[str, ...]:
     distinct = len(np.unique(rows.groups))
     sizes = [len(np.unique(rows.groups[rows.labels == label])) for label in range(len(classes))]
     reasons = {
@@ -159,7 +92,7 @@ def _cautions(rows: _Rows, classes: Array, fall: float, is_falling: bool) -> tup
     return tuple(f"Do not trust the estimate: {reason}." for reason, applies in reasons.items() if applies)
 
 
-def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) -> tuple[_Rows, Array]:
+def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) -> tuple[Rows, Array]:
     check_n_jobs(n_jobs)
     X, y = check_X_y(X, y, dtype=np.float64)
     classes, labels = numbered_classes(y)
@@ -172,7 +105,7 @@ def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) ->
     order = random.permutation(len(X))[:MOST_ROWS]
     X, labels, groups = X[order], labels[order], groups[order]
     X /= np.where(X.any(axis=0), np.abs(X).max(axis=0), 1)  # so that no square overflows or vanishes
-    return _Rows(X, labels, groups, fold_numbers(labels, groups, random), int(random.integers(2**31)), n_jobs), classes
+    return Rows(X, labels, groups, len(classes), random, n_jobs), classes
 
 
 def estimate_bayes_error(
@@ -210,29 +143,29 @@ def estimate_bayes_error(
     True
     """
     rows, classes = _read(X, y, groups, random_state, n_jobs)
-    count = len(classes)
     # The models are small: threads inside them cost more than they gain, and would change the last bits.
     with single_threaded_blas(), threadpool_limits(1, "openmp"):
-        members, logs = _contest(rows.first(CONTEST_ROWS), count)
-        if len(rows.X) > CONTEST_ROWS:
-            logs = rows.held_out(members, range(FOLDS), count)
-        best = blend(list(logs), rows.labels)
-        halved = blend(list(rows.held_out(members, range(FOLDS), count, halved=True)), rows.labels)
-    mistakes = best.posteriors.argmax(axis=1) != rows.labels
-    held_out, error, spread = float(mistakes.mean()), _smoothed_error(rows, best), rows.standard_error(mistakes)
+        members = contest(rows)
+        # Fresh folds, so that luck in the contest's does not flatter the winners.
+        dealings = [rows.dealt_again() for _ in range(np.clip(REPEATED_ROWS // len(rows.X), 1, MOST_REPEATS))]
+        mistakes, risks = np.mean([dealt.outcomes(members) for dealt in dealings], axis=0)
+        gains = np.mean([dealt.outcomes(members, halved=True)[1] for dealt in dealings], axis=0) - risks
+    held_out, spread = float(mistakes.mean()), rows.standard_error(mistakes)
     trials = min(len(mistakes), held_out * (1 - held_out) / spread**2) if spread else rows.worth
+    # The blend's own risks are less noisy than its mistakes, and are believed as far as the mistakes bear them out.
+    slack = Z * rows.standard_error(mistakes - risks)
+    error = float(np.clip(risks.mean(), held_out - slack, held_out + slack))
     # If the excess over the Bayes error goes as 1/rows, what the last doubling gained is what remains to be gained.
-    fall = max(0.0, float(halved.risks.mean() - best.risks.mean()))
+    fall = max(0.0, float(gains.mean()))
     estimate = max(error - fall, error / 2)
-    low = max(0.0, _wilson(estimate, trials)[0] - fall / 2)
-    nearest, chance = _nearest_neighbor_error(rows), 1 - 1 / count
+    nearest, chance = _nearest_neighbor_error(rows), 1 - 1 / len(classes)
     return BayesErrorEstimate(
         estimate,
-        float(low),
+        float(max(0, _wilson(estimate, trials)[0] - fall / 4)),
         float(max(estimate, _wilson(held_out, trials)[1])),
         " + ".join(f"{name} ({view})" for name, view in members),
         held_out,
         nearest,
         (min(nearest, chance * (1 - max(0, 1 - nearest / chance) ** 0.5)), nearest),
-        _cautions(rows, classes, fall, fall > max(0.01, Z * rows.standard_error(halved.risks - best.risks))),
+        _cautions(rows, classes, fall, fall > max(STEEP_FALL, Z * rows.standard_error(gains))),
     )

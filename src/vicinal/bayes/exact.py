@@ -63,7 +63,7 @@ class _LogRatio:
     def cumulant(self, s: Any, reach: float = 0) -> Any:
         """ln E[exp(sQ)] for real or complex s of about the size `reach`."""
         ratios, gaps, s = self.ratios, self.squared_gaps, np.asarray(s)[..., None]
-        blends = 1 - s + s * ratios
+        blends = 1 + s * (ratios - 1)
         # Far out, a mean's term is nearly linear in s. Its slope joins the others first, as they can cancel.
         far = reach * np.abs(ratios - 1) > 4 * np.maximum(ratios, 1)
         slopes = np.divide(gaps, ratios - 1, out=np.zeros_like(gaps), where=far)

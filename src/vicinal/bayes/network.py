@@ -7,8 +7,7 @@ from vicinal.bayes.decision import log_normalised
 from vicinal.runtime.pointers import Array
 
 UNITS = 20
-MOST_STEPS = 120
-MOST_ROWS = 40_000
+MOST_STEPS = 200
 
 
 def _inputs(rows: Array) -> Array:
@@ -18,7 +17,7 @@ def _inputs(rows: Array) -> Array:
 
 def network_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator, sparsity: float) -> Array:
     """Log posteriors for the queries, from one hidden layer of tanh units."""
-    inputs, labels = _inputs(X[:MOST_ROWS]), labels[:MOST_ROWS]
+    inputs = _inputs(X)
     (width, count), classes = inputs.shape, labels.max() + 1
     truth = np.eye(classes, dtype=np.float32)[:, labels].copy()
 

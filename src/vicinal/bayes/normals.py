@@ -9,7 +9,9 @@ from scipy.linalg import solve_triangular
 
 from vicinal.bayes.decision import as_numbers
 from vicinal.runtime.pointers import Array
-from vicinal.runtime.threads import map_blocks, single_threaded_blas
+from vicinal.runtime.threads import ignore, run, single_threaded_blas, split, thread_count
+
+BLOCK_VALUES = 2**15  # a block, its gaps and their whitened copy stay in a core's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +48,14 @@ class Normals:
     def _by_blocks(self, work: Callable[[Array, Array], None], X: Array, n_jobs: int | None) -> Array:
         by_class = np.empty((len(self.means), len(X)))
 
-        def fill(block: slice) -> None:
+        def fill(block: slice, _: object) -> None:
             with np.errstate(over="ignore", invalid="ignore"):
                 work(X[block], by_class[:, block])
 
+        # The blocks do not depend on the threads, as the last bits of a matrix product depend on its shape.
+        blocks = split(len(X), max(256, BLOCK_VALUES // X.shape[1]), 1)
         with single_threaded_blas():
-            map_blocks(fill, len(X), 24 * X.shape[1], n_jobs)  # the rows, their gaps and their whitened gaps
+            run(fill, blocks, thread_count(n_jobs, X.size * len(self.means)), ignore)
         if not np.isfinite(by_class).all():
             row = np.isfinite(by_class).all(axis=0).argmin()
             raise ValueError(f"Row {row} of X is too far from the classes for float64 to hold its log density")

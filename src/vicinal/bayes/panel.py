@@ -5,19 +5,20 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
 from vicinal.bayes.covariance import class_moments, fitted_normals
 from vicinal.bayes.decision import log_normalised
 from vicinal.bayes.mixtures import mixture_scores
 from vicinal.bayes.network import network_scores
-from vicinal.bayes.views import telling_columns, telling_directions
+from vicinal.bayes.views import normal_scores, telling_columns, telling_directions
 from vicinal.index import Index
 from vicinal.runtime.pointers import Array
 
 LEAST_LOG_POSTERIOR = -30.0
 MOST_NEIGHBOURS = 128
-ALL, COLUMNS, DIRECTIONS = "all columns", "chosen columns", "chosen directions"
+ALL, RANKS, COLUMNS, DIRECTIONS = "all columns", "normal scores", "chosen columns", "chosen directions"
+EVERY_VIEW = ALL, RANKS, COLUMNS, DIRECTIONS
 
 
 def _gaussian_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator, kind: str) -> Array:
@@ -44,7 +45,12 @@ def _neighbour_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator,
     return np.log(np.vstack([posteriors(rows, pace) for _, _, rows in index.query_blocks(Q, min(most, 4 * pace))]))
 
 
-def _tree_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator) -> Array:
+def _forest_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator) -> Array:
+    model = ExtraTreesClassifier(40, max_features=0.4, min_samples_split=4, random_state=random.integers(2**31))
+    return np.log(model.fit(X, labels).predict_proba(Q) + 0.1 / model.n_estimators)
+
+
+def _boosted_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator) -> Array:
     classes = labels.max() + 1
     growth = max(1, len(X) / 2000) ** 0.3
     rounds = int(growth * (50 if classes == 2 else max(8, 100 // classes)))  # each grows a tree for every class
@@ -65,42 +71,46 @@ class Model(NamedTuple):
     scores: Callable[..., Array]  # from training rows, their labels, queries and a generator
     views: tuple[str, ...] = (ALL, COLUMNS, DIRECTIONS)
     widest: float = np.inf
+    most_rows: int = 10**9  # to learn from, for the models that are slow
+    restarts: int = 1  # a model that depends on its random start is better as the mean of several
 
 
 def models(n_jobs: int | None) -> dict[str, Model]:
+    mixture = partial(Model, most_rows=40_000, restarts=3)
     shared, separate = (partial(mixture_scores, shared=shared) for shared in (True, False))
+    network = partial(Model, most_rows=20_000, restarts=2)
     return {
-        "Gaussian, shared covariance": Model(partial(_gaussian_scores, kind="shared")),
-        "Gaussian, full covariance": Model(partial(_gaussian_scores, kind="full")),
+        "Gaussian, shared covariance": Model(partial(_gaussian_scores, kind="shared"), EVERY_VIEW),
+        "Gaussian, full covariance": Model(partial(_gaussian_scores, kind="full"), EVERY_VIEW),
         "Gaussian, diagonal covariance": Model(partial(_gaussian_scores, kind="diagonal")),
-        **{f"mixtures of {n}, shared covariance": Model(partial(shared, components=n)) for n in (2, 4, 10)},
-        **{f"mixtures of {n}, full covariance": Model(partial(separate, components=n), widest=12) for n in (2, 4, 8)},
-        "nearest neighbours": Model(partial(_neighbour_scores, n_jobs=n_jobs)),
-        "neural network": Model(partial(network_scores, sparsity=1.0)),
-        "sparse neural network": Model(partial(network_scores, sparsity=8.0), (ALL,)),
-        "boosted trees": Model(_tree_scores, (COLUMNS,)),
+        **{f"mixtures of {n}, shared covariance": mixture(partial(shared, components=n)) for n in (2, 4, 10, 24)},
+        **{f"mixtures of {n}, full covariance": mixture(partial(separate, components=n), widest=16) for n in (2, 4, 8)},
+        "nearest neighbours": Model(partial(_neighbour_scores, n_jobs=n_jobs), EVERY_VIEW),
+        "neural network": network(partial(network_scores, sparsity=0.5), (COLUMNS, DIRECTIONS)),
+        "sparse neural network": network(partial(network_scores, sparsity=6.0), (ALL, RANKS)),
+        "boosted trees": Model(_boosted_scores, (COLUMNS,), most_rows=80_000),
+        "extra trees": Model(_forest_scores, (COLUMNS,), most_rows=20_000),
     }
 
 
 class Split:
     """Training rows and held-out queries. Whatever is chosen or fitted here sees only the training rows' labels."""
 
-    def __init__(
-        self, X: Array, labels: Array, classes: int, training: Array, held_out: Array, seed: int, n_jobs: int | None
-    ) -> None:
-        self._seed, self._models, self._classes = seed, models(n_jobs), classes
-        self._seen, self._labels = np.unique(labels[training], return_inverse=True)
-        rows, queries = X[training], X[held_out]
-        varying = np.ptp(rows, axis=0) > 0
-        rows, queries = rows[:, varying], queries[:, varying]
+    def __init__(self, rows: Array, labels: Array, queries: Array, classes: int, seed: int) -> None:
+        self._seed, self._classes = seed, classes
+        self._seen, self._labels = np.unique(labels, return_inverse=True)
         centre, scale = rows.mean(axis=0), rows.std(axis=0)
-        self._views = {ALL: ((rows - centre) / scale, np.clip((queries - centre) / scale, -1e6, 1e6))}
-        self._scores: dict[tuple[str, int], Array] = {}
+        varying = (np.ptp(rows, axis=0) > 0) & (scale > 0)
+        rows, queries = ((part - centre)[:, varying] / scale[varying] for part in (rows, queries))
+        self._views = {ALL: (rows, np.clip(queries, -1e6, 1e6))}
+        self._answers: dict[tuple[Model, int], Array] = {}
 
     def _view(self, name: str) -> tuple[Array, Array]:
         if name not in self._views:
             rows, queries = everything = self._views[ALL]
-            if name == COLUMNS:
+            if name == RANKS:
+                self._views[name] = normal_scores(rows, queries)
+            elif name == COLUMNS:
                 kept = telling_columns(rows, self._labels)
                 self._views[name] = everything if len(kept) == rows.shape[1] else (rows[:, kept], queries[:, kept])
             else:
@@ -108,15 +118,21 @@ class Split:
                 self._views[name] = rows @ projection, queries @ projection
         return self._views[name]
 
-    def log_posteriors(self, model: str, view: str) -> Array:
+    def _answer(self, model: Model, rows: Array, queries: Array, quick: bool) -> Array:
+        # Rows come in random order. The first of each class joins them, so that the limit drops no class.
+        used = np.union1d(np.arange(min(len(rows), model.most_rows)), np.unique(self._labels, return_index=True)[1])
+        random, restarts = np.random.default_rng(self._seed), 1 if quick else model.restarts
+        runs = [log_normalised(model.scores(rows[used], self._labels[used], queries, random)) for _ in range(restarts)]
+        return np.maximum(runs, LEAST_LOG_POSTERIOR).mean(axis=0)
+
+    def log_posteriors(self, model: Model, view: str, quick: bool) -> Array:
         rows, queries = self._views[ALL]
         scores = np.full((len(queries), self._classes), -np.inf)
-        scores[:, self._seen] = np.log(np.bincount(self._labels))  # all that is known if no model applies
+        scores[:, self._seen] = np.log(np.bincount(self._labels))  # all that is known if the model does not apply
         if len(self._seen) > 1 and rows.size:
             rows, queries = self._view(view)
-            if rows.shape[1] <= self._models[model].widest:
-                if (key := (model, id(rows))) not in self._scores:  # two views may be one
-                    random = np.random.default_rng(self._seed)
-                    self._scores[key] = self._models[model].scores(rows, self._labels, queries, random)
-                scores[:, self._seen] = self._scores[key]
+            if rows.shape[1] <= model.widest:
+                if (key := (model, id(rows))) not in self._answers:  # two views may be one
+                    self._answers[key] = self._answer(model, rows, queries, quick)
+                scores[:, self._seen] = self._answers[key]
         return np.maximum(log_normalised(scores), LEAST_LOG_POSTERIOR)

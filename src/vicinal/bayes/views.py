@@ -1,7 +1,7 @@
 """Smaller views of a table that keep what tells the classes apart: some of its columns, or some directions."""
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri
 from scipy.stats import rankdata
 
 from vicinal.runtime.pointers import Array
@@ -18,6 +18,15 @@ def whitener(X: Array) -> Array:
     values, vectors = np.linalg.eigh(X.T @ X / len(X))
     kept = values > 1e-10 * values[-1]
     return vectors[:, kept] / np.sqrt(values[kept])
+
+
+def normal_scores(X: Array, Q: Array) -> tuple[Array, Array]:
+    """Both tables, with each column bent so that it is standard normal in X. That tames skew and outliers."""
+    scores = np.empty((X.shape[1], len(X) + len(Q)))
+    for own, column, queries in zip(scores, X.T, Q.T, strict=True):
+        values, counts = np.unique(column[:: 1 + len(X) // 500], return_counts=True)
+        own[:] = np.interp(np.r_[column, queries], values, ndtri((counts.cumsum() - counts / 2) / counts.sum()))
+    return scores.T[: len(X)].copy(), scores.T[len(X) :].copy()
 
 
 def _counts(cells: Array, size: int, labels: Array) -> Array:

@@ -1,0 +1,75 @@
+"""Cross-validating the panel of models, with whole groups held out, and picking the ones to blend."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vicinal.bayes.blending import best_members, blend
+from vicinal.bayes.panel import Split, models
+from vicinal.runtime.pointers import Array
+
+Member = tuple[str, str]  # the names of a model and of a view
+FOLDS = 5
+HEAT_FOLDS = 2  # every model is tried on these, and only the finalists on the rest
+FINALISTS = 6
+CONTEST_ROWS = 8_000  # the models compete on this many; the winners then learn from all
+
+
+@dataclass
+class Rows:
+    """Labelled rows in random order, so that any leading part is a fair sample, dealt out to folds."""
+
+    X: Array
+    labels: Array
+    groups: Array
+    classes: int
+    random: np.random.Generator
+    n_jobs: int | None
+
+    def __post_init__(self) -> None:
+        """Deal whole groups, class by class and largest first, so that the folds are alike."""
+        _, firsts, places, sizes = np.unique(self.groups, return_index=True, return_inverse=True, return_counts=True)
+        order = np.lexsort((self.random.random(len(sizes)), -sizes, self.labels[firsts]))
+        self.folds = (np.argsort(order) % FOLDS)[places]
+
+    def dealt_again(self, count: int | None = None) -> "Rows":
+        return replace(self, X=self.X[:count], labels=self.labels[:count], groups=self.groups[:count])
+
+    def held_out(self, members: list[Member], folds: range, halved: bool = False, quick: bool = False) -> Array:
+        """Each member's log posteriors for the rows of these folds, from the other folds or from half of them."""
+        panel, logs = models(self.n_jobs), np.zeros((len(members), len(self.X), self.classes))
+        if halved:
+            panel = {name: model._replace(most_rows=model.most_rows // 2) for name, model in panel.items()}
+        for fold in folds:
+            training, queries = (self.folds - fold) % FOLDS > (FOLDS // 2 if halved else 0), self.folds == fold
+            if training.any() and queries.any():
+                seed = int(self.random.integers(2**31))
+                split = Split(self.X[training], self.labels[training], self.X[queries], self.classes, seed)
+                logs[:, queries] = [split.log_posteriors(panel[name], view, quick) for name, view in members]
+        return logs
+
+    def outcomes(self, members: list[Member], halved: bool = False) -> tuple[Array, Array]:
+        """For each row, held out: whether the members' blend is wrong, and the chance of that by its own posteriors."""
+        posteriors = blend(list(self.held_out(members, range(FOLDS), halved)), self.labels).posteriors
+        return posteriors.argmax(axis=1) != self.labels, 1 - posteriors.max(axis=1)
+
+    def standard_error(self, values: Array) -> float:
+        """Of the mean of one value a row, when the rows of a group rise and fall together."""
+        return float(np.linalg.norm(np.bincount(self.groups, values - values.mean())) / len(values))
+
+    @property
+    def worth(self) -> float:
+        """How many independent rows these are worth, if the rows of each group say the same."""
+        return float(len(self.groups) ** 2 / np.sum(np.bincount(self.groups) ** 2.0))
+
+
+def contest(all_rows: Rows) -> list[Member]:
+    """The members of the blend that best predicts held-out rows."""
+    rows = all_rows.dealt_again(CONTEST_ROWS)
+    members = [(name, view) for name, model in models(None).items() for view in model.views]
+    logs, seen = rows.held_out(members, range(HEAT_FOLDS), quick=True), rows.folds < HEAT_FOLDS
+    likelihoods = [blend([own[seen]], rows.labels[seen]).log_likelihoods.sum() for own in logs]
+    finalists = np.unique(np.negative(likelihoods), return_index=True)[1][:FINALISTS]  # equal ones are one model
+    members = [members[place] for place in finalists]
+    logs = logs[finalists] + rows.held_out(members, range(HEAT_FOLDS, FOLDS), quick=True)
+    return [members[place] for place in best_members(list(logs), rows.labels, len(rows.X) / rows.worth)]
