@@ -93,7 +93,7 @@ def decision_regions(
         raise ValueError(f"X must have 2 columns, but has {rows.shape[1]}")
     if y is not None and (rows is None or np.shape(y) != (len(rows),)):
         raise ValueError(f"y must have one label for each row of X, but has shape {np.shape(y)}")
-    across, up = np.meshgrid(*(np.linspace(*limits, resolution) for limits in _limits(model, rows)))
+    across, up = np.meshgrid(*(np.linspace(low, high, resolution) for low, high in _limits(model, rows)))
     decisions = model.predict(_as_fitted(model, np.c_[across.ravel(), up.ravel()])).reshape(across.shape)
     ax, keys = _axes(ax), []
     dots: dict[str, Any] = {"s": 16 if rows is None or len(rows) < 1000 else 5, "edgecolors": "white", "lw": 0.3}
@@ -136,7 +136,8 @@ def class_densities(model: Any, X: ArrayLike | None = None, *, resolution: int =
     _check_width(model, 1)
     check_count("resolution", resolution, 2)
     rows = None if X is None else check_array(np.reshape(X, (-1, 1)), input_name="X")
-    x = np.linspace(*_limits(model, rows)[0], resolution)
+    low, high = _limits(model, rows)[0]
+    x = np.linspace(low, high, resolution)
     points = _as_fitted(model, x[:, None])
     heights, decisions = np.exp(model.log_densities(points)) * model.priors_, model.predict(points)
     ax, floor = _axes(ax), np.zeros(resolution)

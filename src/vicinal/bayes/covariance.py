@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import gammaln
+from sklearn.utils import assert_all_finite
 
 from vicinal.bayes.normals import Normals, log_peak
 from vicinal.metrics.moments import Moments
@@ -27,22 +28,25 @@ class ClassMoments:
 
 
 def _moments(rows: Array, weights: Array | None, full: bool) -> Moments:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if weights is None:
-            return Moments.of(rows, full)
-        origin = rows[0].astype(np.float64)
-        deviations = rows - origin
-        deviations -= (mean := weights @ deviations / weights.sum())
-        deviations *= np.sqrt(weights)[:, None]
-        scatter = deviations.T @ deviations if full else np.einsum("ij,ij->j", deviations, deviations)
-        return Moments(weights.sum(), origin, mean, scatter)
+    """Overwrites the rows. Measured from one of them, they are small enough to need no second pass about the mean."""
+    origin, factors = rows[0].copy(), np.ones(len(rows)) if weights is None else weights
+    rows -= origin
+    total = factors.sum()
+    mean = factors @ rows / total
+    if not full:
+        return Moments(total, origin, mean, factors @ np.square(rows, out=rows) - total * mean**2)
+    if weights is not None:
+        rows *= np.sqrt(weights)[:, None]
+    return Moments(total, origin, mean, rows.T @ rows - total * np.outer(mean, mean))
 
 
 def class_moments(X: Array, labels: Array, weights: Array | None, full: bool, n_jobs: int | None) -> ClassMoments:
     def of_class(label: int, _: object) -> tuple[Moments, float]:
         members = np.flatnonzero(labels == label)
+        if weights is not None:  # heaviest first, as a row of little weight may be a poor origin
+            members = members[np.argsort(-weights[members], kind="stable")]
         blocks = (members[block] for block in split(len(members), max(1024, BLOCK_VALUES // X.shape[1]), 1))
-        parts = (_moments(X[rows], None if weights is None else weights[rows], full) for rows in blocks)
+        parts = (_moments(np.asarray(X[at], np.float64), None if weights is None else weights[at], full) for at in blocks)
         with np.errstate(over="ignore", invalid="ignore"):
             total = sum(parts, next(parts))
         if weights is None:
@@ -54,6 +58,7 @@ def class_moments(X: Array, labels: Array, weights: Array | None, full: bool, n_
     for total in totals:
         variances = np.diag(total.scatter) if full else total.scatter
         if (unfit := ~np.isfinite(variances) | ((variances < 1e-280) & (total.mean != 0))).any():
+            assert_all_finite(X, input_name="X")
             raise ValueError(f"The variance of column {unfit.argmax()} is too large or small for float64: rescale it")
     return ClassMoments(
         np.array([total.count for total in totals], np.float64),
@@ -63,28 +68,20 @@ def class_moments(X: Array, labels: Array, weights: Array | None, full: bool, n_
     )
 
 
-def _likeliest_shrinkage(ratios: Array, size: float, freedom: float, full: bool) -> float:
-    """Empirical Bayes: the weight of the inverse-Wishart prior, centred on the target, that best explains a scatter.
+def _evidence(ratios: Array, size: float, freedom: float, full: bool) -> Array:
+    """The log likelihood of a scatter under an inverse-Wishart prior about the target, worth each of PRIOR_ROWS.
 
     `ratios` are the eigenvalues of the covariance in units of the target, from `size` rows.
     """
     varying = ratios[ratios > LEAST_VARIANCE]
-    if freedom < 1e-9 or not len(varying):
-        return 1.0
     if not full or len(varying) < min(len(ratios), int(freedom)):
         ratios = varying  # zeros that a lack of rows does not explain come from copied or constant columns
     rows = PRIOR_ROWS[:, None]
     prior_freedom = rows + (len(ratios) + 1 if full else 2)
     halves = (prior_freedom - (np.arange(len(ratios)) if full else 0)) / 2
     scatters = size * np.maximum(ratios, 0)
-    evidence = (
-        gammaln(halves + freedom / 2)
-        - gammaln(halves)
-        - prior_freedom / 2 * np.log1p(scatters / rows)
-        - freedom / 2 * np.log(rows + scatters)
-    )
-    best = PRIOR_ROWS[evidence.sum(axis=1).argmax()]
-    return float(best / (best + freedom))
+    terms = gammaln(halves + freedom / 2) - gammaln(halves) - prior_freedom / 2 * np.log1p(scatters / rows)
+    return (terms - freedom / 2 * np.log(rows + scatters)).sum(axis=1)
 
 
 def _floored(covariance: Array) -> tuple[Array, Array, float]:
@@ -97,25 +94,30 @@ def _floored(covariance: Array) -> tuple[Array, Array, float]:
     return (vectors * values) @ vectors.T, vectors / np.sqrt(values), np.log(values).sum()
 
 
-def _shrunk(covariances: Array, shares: Array, sizes: Array, kind: str, shrinkage: float | str) -> tuple[list, list]:
+def _towards(
+    target: Array, whitener: Array, covariances: Array, sizes: Array, freedoms: Array, shrinkage: float | str
+) -> tuple[Array, Array]:
+    """The covariances moved towards the target, and by how much. "auto" takes the likeliest prior for them all."""
+    if isinstance(shrinkage, str):
+        full = target.ndim == 2
+        ratios = np.linalg.eigvalsh(whitener.T @ covariances @ whitener) if full else covariances * whitener**2
+        evidence = [_evidence(ratios[place], sizes[place], freedoms[place], full) for place in range(len(sizes))]
+        prior_rows = PRIOR_ROWS[np.sum(evidence, axis=0).argmax()]
+        amounts = prior_rows / (prior_rows + freedoms)
+    else:
+        amounts = np.full(len(sizes), float(shrinkage))
+    return np.array([(1 - t) * own + t * target for t, own in zip(amounts, covariances, strict=True)]), amounts
+
+
+def _shrunk(covariances: Array, shares: Array, sizes: Array, kind: str, shrinkage: float | str) -> tuple[Array, Array]:
     """The covariances and the amounts by which they shrank. If they are to be shared, only one of each."""
-    full, pooled = kind != "diagonal", np.tensordot(shares, covariances, 1)
-
-    def towards(target: Array, whitener: Array, own: Array, size: float, freedom: float) -> tuple[Array, float]:
-        amount = shrinkage
-        if isinstance(amount, str):
-            ratios = np.linalg.eigvalsh(whitener.T @ own @ whitener) if full else own * whitener**2
-            amount = _likeliest_shrinkage(ratios, size, freedom, full)
-        return (1 - amount) * own + amount * target, amount
-
-    if full:
-        diagonal = np.diag(np.diag(pooled))
-        pooled, amount = towards(diagonal, np.eye(len(pooled)), pooled, sizes.sum(), (sizes - 1).sum())
+    pooled, freedoms = np.tensordot(shares, covariances, 1)[None], np.maximum(sizes - 1, 0)
+    if kind != "diagonal":
+        diagonal, totals = np.diag(np.diag(pooled[0])), (sizes.sum(keepdims=True), freedoms.sum(keepdims=True))
+        pooled, amounts = _towards(diagonal, np.eye(len(diagonal)), pooled, *totals, shrinkage)
         if kind == "shared":
-            return [pooled], [amount]
-    whitener = _floored(pooled)[1]
-    results = [towards(pooled, whitener, own, size, size - 1) for own, size in zip(covariances, sizes, strict=True)]
-    return [matrix for matrix, _ in results], [amount for _, amount in results]
+            return pooled, amounts
+    return _towards(pooled[0], _floored(pooled[0])[1], covariances, sizes, freedoms, shrinkage)
 
 
 def fitted_normals(moments: ClassMoments, kind: str, shrinkage: float | str) -> tuple[Normals, Array, Array]:
@@ -136,4 +138,4 @@ def fitted_normals(moments: ClassMoments, kind: str, shrinkage: float | str) -> 
         covariances[place][cells], whiteners[place][cells] = matrix * units, (whitener.T / scales).T
         peaks[place] = log_peak(log_determinant + 2 * np.log(scales).sum(), len(varying))
     each = np.arange(count) % len(matrices)
-    return Normals(moments.means, whiteners[each], peaks[each]), covariances[each], np.array(amounts, float)[each]
+    return Normals(moments.means, whiteners[each], peaks[each]), covariances[each], amounts[each]

@@ -88,8 +88,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = classes
 
     def _queries(self, X: ArrayLike) -> Array:
+        """Values are left for the densities to check, as they read them anyway."""
         check_is_fitted(self, "classes_")
-        return np.asarray(validate_data(self, X, reset=False, dtype=[np.float64, np.float32]))
+        return np.asarray(validate_data(self, X, reset=False, dtype=[np.float64, np.float32], ensure_all_finite=False))
 
     def _pair(self, a: Any, b: Any) -> list[int]:
         """The places of two classes, which a model of only two need not name."""

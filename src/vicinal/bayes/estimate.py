@@ -17,6 +17,7 @@ from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
 MOST_REPEATS, REPEATED_ROWS = 3, 8_000  # small tables are cross-validated several times
 STEEP_FALL = 0.01
+ROWS_PER_CELL = 10
 MOST_ROWS = 200_000
 LEAST_GROUPS = 2 * FOLDS
 FEW_ROWS, FEW_IN_A_CLASS = 300, 20
@@ -92,11 +93,24 @@ def _cautions(rows: Rows, classes: Array, fall: float, is_falling: bool) -> tupl
     return tuple(f"Do not trust the estimate: {reason}." for reason, applies in reasons.items() if applies)
 
 
+def _repeats_are_chance(X: Array, labels: Array, random: np.random.Generator) -> bool:
+    """Whether equal rows are separate observations of a few coarse columns, rather than copies.
+
+    Holding them out together would then ask for cases never seen, while a real classifier would have seen them all.
+    """
+    cells = group_numbers(X, None, True)
+    firsts = np.unique(cells, return_index=True)[1][cells]
+    if np.isin(firsts, firsts[labels != labels[firsts]]).mean() < 0.05:  # copies agree on their label
+        return False
+    return bool(group_numbers(random.permuted(X, axis=0), None, True).max() < len(X) / ROWS_PER_CELL)
+
+
 def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) -> tuple[Rows, Array]:
     check_n_jobs(n_jobs)
     X, y = check_X_y(X, y, dtype=np.float64)
     classes, labels = numbered_classes(y)
-    groups, random = group_numbers(X, groups, True), np.random.default_rng(random_state)
+    random = np.random.default_rng(random_state)
+    groups = group_numbers(X, groups, not _repeats_are_chance(X, labels, random))
     if groups.max() + 1 < LEAST_GROUPS:
         raise ValueError(
             f"The estimate needs at least {LEAST_GROUPS} distinct rows or groups to hold some out, "
@@ -123,7 +137,8 @@ def estimate_bayes_error(
         Finite numbers, in any units. Of more than 200,000 rows, a random sample is used.
     y : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,), optional
-        Rows of one group are held out together. Equal rows always are.
+        Rows of one group are held out together. So are equal rows, unless the columns are so coarse that chance
+        explains them: their labels differ, and with each column shuffled there are still ten rows to a distinct one.
     random_state : int, numpy.random.Generator or None, default=0
     n_jobs : int, optional
         The most threads for neighbour searches. It does not change the result.

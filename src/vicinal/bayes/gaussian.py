@@ -101,7 +101,8 @@ class GaussianBayesClassifier(BayesClassifier):
         amount: Any = self.shrinkage
         if not (0 <= float(amount) <= 1 if isinstance(amount, Real) else isinstance(amount, str) and amount == "auto"):
             raise ValueError(f"shrinkage must be 'auto' or a number from 0 to 1, not {amount!r}")
-        rows, targets = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        # A NaN shows in the moments, which saves a pass over the rows.
+        rows, targets = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
         weights = checked_sample_weight(sample_weight, len(rows))
         if weights is not None and not weights.all():
             rows, targets, weights = rows[weights > 0], targets[weights > 0], weights[weights > 0]

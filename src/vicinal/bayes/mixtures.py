@@ -13,7 +13,7 @@ RIDGE = 1e-6  # the columns have variance 1
 def _clusters(rows: Array, count: int, random: np.random.Generator) -> Array:
     """Memberships of shape (count, rows), by k-means from greedily spread seeds."""
     norms = np.vecdot(rows, rows)
-    nearest, seeds = np.full(len(rows), 4 * norms.max() + 1), []
+    nearest, seeds = np.full(len(rows), 4 * norms.max() + 1), list[int]()
     for _ in range(count):
         chances = np.maximum(nearest, 1e-12)
         tried = random.choice(len(rows), 4, p=chances / chances.sum())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
+from sklearn.utils import assert_all_finite
 
 from vicinal.bayes.decision import as_numbers
 from vicinal.runtime.pointers import Array
@@ -57,6 +58,7 @@ class Normals:
         with single_threaded_blas():
             run(fill, blocks, thread_count(n_jobs, X.size * len(self.means)), ignore)
         if not np.isfinite(by_class).all():
+            assert_all_finite(X, input_name="X")
             row = np.isfinite(by_class).all(axis=0).argmin()
             raise ValueError(f"Row {row} of X is too far from the classes for float64 to hold its log density")
         return by_class.T
