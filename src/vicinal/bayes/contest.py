@@ -48,10 +48,12 @@ class Rows:
                 logs[:, queries] = [split.log_posteriors(panel[name], view, quick) for name, view in members]
         return logs
 
-    def outcomes(self, members: list[Member], halved: bool = False) -> tuple[Array, Array]:
-        """For each row, held out: whether the members' blend is wrong, and the chance of that by its own posteriors."""
-        posteriors = blend(list(self.held_out(members, range(FOLDS), halved)), self.labels).posteriors
-        return posteriors.argmax(axis=1) != self.labels, 1 - posteriors.max(axis=1)
+    def outcomes(self, members: list[Member], halved: bool = False) -> tuple[Array, Array, Array]:
+        """For each row, held out: whether the members' blend is wrong, the chance of that by its own posteriors,
+        and the chance that the leading member is wrong by its own, uncalibrated ones."""
+        logs = self.held_out(members, range(FOLDS), halved)
+        posteriors = blend(list(logs), self.labels).posteriors
+        return posteriors.argmax(axis=1) != self.labels, 1 - posteriors.max(axis=1), -np.expm1(logs[0].max(axis=1))
 
     def standard_error(self, values: Array) -> float:
         """Of the mean of one value a row, when the rows of a group rise and fall together."""

@@ -16,12 +16,14 @@ from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
 MOST_REPEATS, REPEATED_ROWS = 3, 8_000  # small tables are cross-validated several times
+FALLS_TO_COME = 1.2  # it would be 1 if the excess error went as 1/rows; flexible models learn more slowly
 STEEP_FALL = 0.01
 ROWS_PER_CELL = 10
 MOST_ROWS = 200_000
 LEAST_GROUPS = 2 * FOLDS
 FEW_ROWS, FEW_IN_A_CLASS = 300, 20
 Z = 1.96
+Z_OF_THE_WINNER = 2.3  # the best of many models has had some luck with these rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +71,21 @@ class BayesErrorEstimate:
         return "\n".join([*lines, *self.cautions])
 
 
-def _wilson(error: float, count: float) -> tuple[float, float]:
+def _wilson(error: float, count: float, z: float) -> tuple[float, float]:
     """An interval for a share of `count` trials, which has a width even at 0."""
-    middle, reach = error + Z**2 / (2 * count), Z * np.sqrt(error * (1 - error) / count + (Z / (2 * count)) ** 2)
-    return (middle - reach) / (1 + Z**2 / count), (middle + reach) / (1 + Z**2 / count)
+    middle, reach = error + z**2 / (2 * count), z * np.sqrt(error * (1 - error) / count + (z / (2 * count)) ** 2)
+    return (middle - reach) / (1 + z**2 / count), (middle + reach) / (1 + z**2 / count)
+
+
+def _extrapolated(rows: Rows, mistakes: Array, risks: Array, leaders_risk: float, fall: float) -> float:
+    """The error that the blend would have with unlimited rows, given its `fall` over their last doubling."""
+    # Its own risks are less noisy than its mistakes, and are believed as far as the mistakes bear them out.
+    slack = Z * rows.standard_error(mistakes - risks)
+    error = float(np.clip(risks.mean(), mistakes.mean() - slack, mistakes.mean() + slack))
+    estimate = max(error - FALLS_TO_COME * fall, error / 2)
+    # A model of the right form knows its limit without calibration. If it agrees, it is a second measurement.
+    agrees = abs(leaders_risk - estimate) < Z * rows.standard_error(mistakes)
+    return (estimate + leaders_risk) / 2 if agrees else estimate
 
 
 def _nearest_neighbor_error(rows: Rows) -> float:
@@ -162,22 +175,19 @@ def estimate_bayes_error(
     with single_threaded_blas(), threadpool_limits(1, "openmp"):
         members = contest(rows)
         # Fresh folds, so that luck in the contest's does not flatter the winners.
-        dealings = [rows.dealt_again() for _ in range(np.clip(REPEATED_ROWS // len(rows.X), 1, MOST_REPEATS))]
-        mistakes, risks = np.mean([dealt.outcomes(members) for dealt in dealings], axis=0)
+        repeats = np.clip(REPEATED_ROWS // (len(rows.X) * len(members)), 1, MOST_REPEATS)
+        dealings = [rows.dealt_again() for _ in range(repeats)]
+        mistakes, risks, leaders_risks = np.mean([dealt.outcomes(members) for dealt in dealings], axis=0)
         gains = np.mean([dealt.outcomes(members, halved=True)[1] for dealt in dealings], axis=0) - risks
     held_out, spread = float(mistakes.mean()), rows.standard_error(mistakes)
     trials = min(len(mistakes), held_out * (1 - held_out) / spread**2) if spread else rows.worth
-    # The blend's own risks are less noisy than its mistakes, and are believed as far as the mistakes bear them out.
-    slack = Z * rows.standard_error(mistakes - risks)
-    error = float(np.clip(risks.mean(), held_out - slack, held_out + slack))
-    # If the excess over the Bayes error goes as 1/rows, what the last doubling gained is what remains to be gained.
     fall = max(0.0, float(gains.mean()))
-    estimate = max(error - fall, error / 2)
+    estimate = _extrapolated(rows, mistakes, risks, float(leaders_risks.mean()), fall)
     nearest, chance = _nearest_neighbor_error(rows), 1 - 1 / len(classes)
     return BayesErrorEstimate(
         estimate,
-        float(max(0, _wilson(estimate, trials)[0] - fall / 4)),
-        float(max(estimate, _wilson(held_out, trials)[1])),
+        float(max(0, _wilson(estimate, trials, Z)[0] - fall / 8)),
+        float(max(estimate, _wilson(held_out, trials, Z_OF_THE_WINNER)[1])),
         " + ".join(f"{name} ({view})" for name, view in members),
         held_out,
         nearest,
