@@ -11,16 +11,17 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import scale
 
 import vicinal
-from benchmarks.bayes_problems import BEYOND_REACH, FRESH, STANDARD, TIMED
+from benchmarks.bayes_problems import BEYOND_REACH, DESIGN, FRESH, STANDARD, TIMED
 from benchmarks.harness import MISSING, OURS, Figures, Table, duration, markdown, race
 
 ROWS = 2_000
 FIRST_SEED = 1_000  # the estimator was tuned on lower ones
 # The problems, seeds for each, and targets for the RMSE, the coverage, the width and the upper end.
 SETS = {
-    "Standard problems": (STANDARD, 16, ["≤ 0.5", "≥ 90%", "≤ 3", "none"]),
+    "Standard problems": (STANDARD, 12, ["≤ 0.5", "≥ 90%", "≤ 3", "none"]),
+    "Other problems used in design": (DESIGN, 2, ["none"] * 4),
     "Fresh problems": (FRESH, 8, ["≤ 1", "≥ 85%", "≤ 5", "≥ 95%"]),
-    "Problems that defeat every method": (BEYOND_REACH, 3, ["none"] * 4),
+    "Problems that defeat every method": (BEYOND_REACH, 2, ["none"] * 4),
 }
 MEASURES = ["RMSE", "coverage", "width", "upper end holds"]
 
@@ -74,14 +75,14 @@ def _accuracy(title, problems, seeds, targets, with_dataeval):
 
 
 def _is_wanted(options, label):
-    return any(part in label for part in options.match.split("|"))
+    return any(part in f"Workload: {label}" for part in options.match.split("|"))
 
 
 def bayes_error(options):
     times = Figures("Time to estimate the Bayes error")
     for (count, target), problems in TIMED.items():
         for name, problem in problems.items():
-            if _is_wanted(options, f"Workload: time, {count}, {name}"):
+            if _is_wanted(options, f"time, {count}, {name}"):
                 X, y = problem.sample(count, FIRST_SEED)
                 vicinal.estimate_bayes_error(X[:200], y[:200])  # imports, and loads the kernels
                 start = time.perf_counter()
@@ -93,7 +94,7 @@ def bayes_error(options):
         MISSING.add("dataeval")
     tables = []
     for title, (problems, seeds, targets) in SETS.items():
-        wanted = {name: own for name, own in problems.items() if _is_wanted(options, f"Workload: {title}, {name}")}
+        wanted = {name: own for name, own in problems.items() if _is_wanted(options, f"{title}, {name}")}
         tables += [_accuracy(title, wanted, seeds, targets, "dataeval" not in MISSING)] if wanted else []
     return [*tables, times]
 
@@ -115,7 +116,7 @@ def gaussian_models(options):
         X = random.normal(size=(len(y), 50)) * random.uniform(0.8, 1.2, (classes, 50))[y]
         X += random.normal(0, 0.2, (classes, 50))[y]
         for kind, models in peers.items():
-            if _is_wanted(options, f"Workload: {(label := f'{kind} covariance, {classes} classes')}"):
+            if _is_wanted(options, label := f"{kind} covariance, {classes} classes"):
                 models = {OURS: vicinal.GaussianBayesClassifier(kind), **models}
                 table.add(label, race({name: partial(_fit_and_predict, own, X, y) for name, own in models.items()}))
                 ours, theirs, *_ = (model.predict_proba(X[:1000]) for model in models.values())

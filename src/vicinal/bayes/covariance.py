@@ -46,7 +46,9 @@ def class_moments(X: Array, labels: Array, weights: Array | None, full: bool, n_
         if weights is not None:  # heaviest first, as a row of little weight may be a poor origin
             members = members[np.argsort(-weights[members], kind="stable")]
         blocks = (members[block] for block in split(len(members), max(1024, BLOCK_VALUES // X.shape[1]), 1))
-        parts = (_moments(np.asarray(X[at], np.float64), None if weights is None else weights[at], full) for at in blocks)
+        parts = (
+            _moments(np.asarray(X[at], np.float64), None if weights is None else weights[at], full) for at in blocks
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             total = sum(parts, next(parts))
         if weights is None:
