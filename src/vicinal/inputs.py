@@ -16,6 +16,7 @@ from vicinal.runtime.vectors import absolute, bits
 
 MOST_COLUMNS = 2**23  # of dense rows: sums of bytes fit int32, and counts of bits fit float32
 MOST_ROWS = 2**31 - 2**20  # row numbers are int32 inside kernels, with room for padding
+INEXACT = "float64 cannot hold it exactly. Subtract an offset, or accept the rounding with astype(float)"
 RowNumbers = range | Array  # what a block's rows are called in errors
 
 
@@ -60,14 +61,27 @@ def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(values))
 
 
+def from_tensor(values: Any) -> Any:
+    """A PyTorch tensor, on any device, as a NumPy array. Anything else stays as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+
+
 def _as_array(values: Any, name: str) -> Array:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values: fill them in or drop their rows")
     try:
-        table = np.asarray(values)
-        return table.astype(np.float64) if table.dtype.kind == "O" else table
-    except (TypeError, ValueError) as error:
+        table = np.asarray(from_tensor(values))
+        numbers = table.astype(np.float64) if table.dtype.kind == "O" else table
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be a table of numbers with rows of equal length: {error}") from error
+    if numbers is not table and numbers.ndim == 2:
+        for row, column in np.argwhere(np.abs(numbers) >= 2**53):
+            if isinstance(table[row, column], int) and table[row, column] != float(numbers[row, column]):
+                raise UnfitValueError(name, table[row, column], row, column, INEXACT)
+    return numbers
 
 
 def as_table(values: Any, name: str) -> Any:
@@ -95,13 +109,13 @@ def _all_in_range(block: Array) -> bool:
     return good == 0xFFFF
 
 
-class _UnfitValue(Exception):
+class _Unfit(Exception):
     """Carries a value's position in its block to where the block's row numbers are known."""
 
 
 def _refuse(bad: Array, advice: str) -> None:
     if bad.any():
-        raise _UnfitValue(*np.argwhere(bad)[0], advice)
+        raise _Unfit(*np.argwhere(bad)[0], advice)
 
 
 def _exact(block: Array, metric: Metric) -> Array:
@@ -115,17 +129,23 @@ def _exact(block: Array, metric: Metric) -> Array:
     if block.itemsize > 8 or (block.itemsize == 8 and block.dtype.kind != "f" and np.abs(exact).max() >= 2**53):
         with np.errstate(invalid="ignore"):
             rounded = (exact.astype(block.dtype) != block) & ~np.isnan(exact)
-        _refuse(
-            rounded, "float64 cannot hold it exactly. Subtract an offset, or accept the rounding with astype(float)"
-        )
+        _refuse(rounded, INEXACT)
     if fault := metric.fault(exact):
         _refuse(*fault)
     return exact
 
 
-def _describe(name: str, value: Any, row: int, column: int, advice: str) -> ValueError:
-    shown = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else str(value)
-    return ValueError(f"{name} has {shown} in row {row}, column {column}: {advice}")
+class UnfitValueError(ValueError):
+    """Takes the table's name, the value, its row and column, and advice."""
+
+    def __str__(self) -> str:
+        name, value, row, column, advice = self.args
+        shown = str(value).replace("nan", "NaN").replace("inf", "infinity")
+        return f"{name} has {shown} in row {row}, column {column}: {advice}"
+
+    def moved_by(self, rows: int) -> "UnfitValueError":
+        name, value, row, *rest = self.args
+        return UnfitValueError(name, value, row + rows, *rest)
 
 
 def _dense(block: Any, name: str) -> Array:
@@ -151,9 +171,9 @@ class Dense:
         values = _dense(block, name)
         try:
             return _exact(values, self.metric)
-        except _UnfitValue as unfit:
+        except _Unfit as unfit:
             row, column, advice = unfit.args
-            raise _describe(name, values[row, column], numbers[row], column, advice) from None
+            raise UnfitValueError(name, values[row, column], numbers[row], column, advice) from None
 
     def check(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> None:
         def check_block(block: slice) -> None:
@@ -164,7 +184,11 @@ class Dense:
     def stored(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> Any:
         """The rows, checked. They are copied only to convert them."""
         self.check(table, name, numbers, n_jobs)
-        return read_only(np.require(table, stored_dtype(table.dtype), "CA"))
+        return self.converted(table, n_jobs)
+
+    def converted(self, table: Any, n_jobs: int | None) -> Any:
+        """Rows that have been checked, as they are stored."""
+        return read_only(np.require(table, stored_dtype(table.dtype), ["C", "A"]))
 
     def as_given(self, rows: Any) -> Any:
         """Stored rows in a form that users pass in."""
@@ -187,7 +211,7 @@ class Bits(Dense):
                 values = super().queries(values, name, numbers)
                 for row, column in np.argwhere((values != 0) & (values != 1) & self._binary)[:1]:
                     advice = "the index holds bits. To compare other values, build it on numbers"
-                    raise _describe(name, values[row, column], numbers[row], column, advice)
+                    raise UnfitValueError(name, values[row, column], numbers[row], column, advice)
             packed = np.packbits(values.astype(bool, copy=False), axis=1)
         words = np.zeros((len(packed), -(-self.width // 32) * 4), np.uint8)
         words[:, : packed.shape[1]] = packed
@@ -202,6 +226,9 @@ class Bits(Dense):
             lambda block: self._words(table[block], name, numbers[block]), len(table), self.width, n_jobs
         )
         return read_only(np.concatenate(parts))
+
+    def converted(self, table: Any, n_jobs: int | None) -> Array:
+        return self.stored(table, "X", range(len(table)), n_jobs)
 
     def as_given(self, rows: Array) -> PackedBits:
         return PackedBits(np.ascontiguousarray(rows).view(np.uint8)[:, : -(-self.width // 8)], self.width)
@@ -226,13 +253,13 @@ class Sparse(Dense):
         rows.sum_duplicates()
         try:
             rows.data = _exact(rows.data[None], self.metric)[0] if rows.nnz else np.empty(0)
-        except _UnfitValue as unfit:
+        except _Unfit as unfit:
             _, entry, advice = unfit.args
             row = numbers[np.searchsorted(rows.indptr, entry, "right") - 1]
-            raise _describe(name, rows.data[entry], row, rows.indices[entry], advice) from None
+            raise UnfitValueError(name, rows.data[entry], row, rows.indices[entry], advice) from None
         if not self._is_graph:
             rows.eliminate_zeros()
         return rows
 
     def stored(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> Any:
-        return self.queries(table, name, numbers)
+        return self.queries(table, name, numbers) if is_sparse(table) else super().stored(table, name, numbers, n_jobs)

@@ -44,7 +44,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         algorithm: str = "auto",
         leaf_size: int = 30,
         metric: MetricLike = "minkowski",
-        p: float = 2,
+        p: float | None = 2,
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -53,7 +53,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the rows of X. `y` is ignored."""
-        self._fit_unsupervised(X)
+        self._fit_index(self._checked(X, reset=True))
         return self
 
 
@@ -61,7 +61,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsB
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the rows of X. `y` is ignored."""
         check_choice("mode", self.mode, MODES)
-        self._fit_unsupervised(X)
+        self._fit_index(self._checked(X, reset=True))
         self._n_features_out = self.n_samples_fit_
         return self
 
@@ -86,7 +86,7 @@ class KNeighborsTransformer(_Transformer, KNeighborsMixin):
         algorithm: str = "auto",
         leaf_size: int = 30,
         metric: MetricLike = "minkowski",
-        p: float = 2,
+        p: float | None = 2,
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -121,7 +121,7 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
         algorithm: str = "auto",
         leaf_size: int = 30,
         metric: MetricLike = "minkowski",
-        p: float = 2,
+        p: float | None = 2,
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -130,7 +130,7 @@ class RadiusNeighborsTransformer(_Transformer, RadiusNeighborsMixin):
 
     def transform(self, X: ArrayLike) -> Any:
         """A CSR matrix with a row for each query and a column for each training row."""
-        return self.radius_neighbors_graph(X, mode=self.mode)
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
 
 
 def _fitted(X: Any, n_jobs: int | None, **options: Any) -> Any:
@@ -154,7 +154,7 @@ def kneighbors_graph(
     *,
     mode: str = "connectivity",
     metric: MetricLike = "minkowski",
-    p: float = 2,
+    p: float | None = 2,
     metric_params: Parameters | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,
@@ -187,7 +187,7 @@ def radius_neighbors_graph(
     *,
     mode: str = "connectivity",
     metric: MetricLike = "minkowski",
-    p: float = 2,
+    p: float | None = 2,
     metric_params: Parameters | None = None,
     include_self: bool | str = False,
     n_jobs: int | None = None,

@@ -9,6 +9,8 @@ import numpy as np
 from vicinal.index import Index, Neighborhoods
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import split
+from vicinal.search.results import without_own_rows
+from vicinal.storage import savable
 
 
 @dataclass
@@ -30,6 +32,10 @@ class Neighbors:
     def within(found: Neighborhoods) -> "Neighbors":
         return Neighbors(found.offsets[:-1], np.diff(found.offsets), found.distances, found.rows)
 
+    def owners(self) -> Array:
+        """The query that each neighbour belongs to."""
+        return np.arange(len(self.starts)).repeat(self.lengths)
+
     def per_query(self, values: Array) -> Array:
         """One value for each neighbour, as scikit-learn shapes them: a table, or an array of arrays."""
         if self.k is not None:
@@ -38,12 +44,7 @@ class Neighbors:
         return np.fromiter(map(values.__getitem__, parts), object, len(self.starts))
 
 
-def first_k(distances: Array, rows: Array, wanted: Array, k: int) -> tuple[Array, Array]:
-    """The first k wanted neighbours of each query."""
-    chosen = wanted & (np.cumsum(wanted, axis=1) <= k)
-    return distances[chosen].reshape(-1, k), rows[chosen].reshape(-1, k)
-
-
+@savable
 class PartialIndex:
     """An index of some of a table's rows, which answers with row numbers of the whole table."""
 
@@ -55,6 +56,14 @@ class PartialIndex:
     def __len__(self) -> int:
         return len(self._kept)
 
+    @property
+    def n_jobs(self) -> int | None:
+        return self._index.n_jobs
+
+    @n_jobs.setter
+    def n_jobs(self, n_jobs: int | None) -> None:
+        self._index.n_jobs = n_jobs
+
     def _queries(self, Q: Any) -> Any:
         Q = self.data if Q is None else Q
         return Q[:, self._kept] if self._precomputed else Q
@@ -63,7 +72,7 @@ class PartialIndex:
         for block, distances, places in self._index.query_blocks(self._queries(Q), k + (Q is None)):
             rows = self._kept[places]
             if Q is None:
-                distances, rows = first_k(distances, rows, rows != np.arange(block.start, block.stop)[:, None], k)
+                distances, rows = without_own_rows(distances, rows, block.start)
             yield block, distances, rows
 
     def query(self, Q: Any, k: int) -> tuple[Array, Array]:

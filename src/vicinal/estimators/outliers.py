@@ -63,7 +63,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         algorithm: str = "auto",
         leaf_size: int = 30,
         metric: MetricLike = "minkowski",
-        p: float = 2,
+        p: float | None = 2,
         metric_params: Parameters | None = None,
         contamination: float | str = "auto",
         novelty: bool = False,
@@ -77,7 +77,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         share = self.contamination
         if share != "auto" and not (isinstance(share, Real) and 0 < float(share) <= 0.5):
             raise ValueError(f'contamination must be "auto" or a number in (0, 0.5], not {share!r}')
-        self._fit_unsupervised(X)
+        self._fit_index(self._checked(X, reset=True))
         count = self.n_samples_fit_
         if self.n_neighbors > count:
             message = f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples ({count})"
@@ -98,7 +98,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
             row: Any = data[first : first + 1]  # type: ignore[index]
             known = row.nnz if self.metric == "precomputed" and is_sparse(row) else self.n_samples_fit_
             distances = self._index.query(row, min(size + k, known))[0][0]
-            others = distances[distances > 0][:k]
+            others = distances[(distances > 0) & (distances < np.inf)][:k]
             # With fewer than k other rows, the pile is that much denser than they are.
             replacements[pile] = others[-1] * len(others) / k if len(others) else np.finfo(np.float32).tiny
         k_distances[crowded] = replacements[piles]

@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from vicinal.estimators.base import check_choice
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.runtime.jit import kernel
 from vicinal.runtime.pointers import Array, pointer
 from vicinal.runtime.vectors import reinterpret
 
 Weights = str | Callable[[Array], Any] | None
-WEIGHTS = None, "uniform", "distance", "gaussian", "triangular"
 SAME_FOR_EVERY_K = None, "uniform", "distance"  # a neighbour's weight does not depend on those farther away
+
+
+def check_weights(weights: Weights) -> None:
+    if not callable(weights):
+        check_choice("weights", weights, ("uniform", "distance", "gaussian", "triangular", None))
 
 
 def _by_distance(found: Neighbors, weights: str | None) -> Array:
@@ -37,8 +42,10 @@ def weigh(found: Neighbors, weights: Weights, row_weights: Array | None) -> Arra
         if values.shape != found.distances.shape:
             raise ValueError("The weights function must return one weight for each distance")
         values[found.distances == np.inf] = 0
-        if not np.isfinite(values).all():
-            raise ValueError("The weights function returned NaN or infinity. A distance may be zero: allow for that")
+        if not (values > -np.inf).all():
+            raise ValueError("The weights function returned NaN or minus infinity")
+        if (infinite := values == np.inf).any():  # as 1/d gives for an exact match: those take the whole vote
+            values = np.where(np.isin(found.owners(), found.owners()[infinite]), infinite, values)
     else:
         values = _by_distance(found, weights)
     return values if row_weights is None else values * row_weights[found.rows]
@@ -52,6 +59,8 @@ def _vote(
         own, voters, votes = pointer(shares, query), pointer(labels, starts[query]), pointer(weights, starts[query])
         total = 0.0
         for voter in range(lengths[query]):
+            if not 0 <= voters[voter] < shares.shape[1]:
+                raise ValueError("A label is out of range: the model is corrupt")
             own[voters[voter]] += votes[voter]
             total += votes[voter]
         winner, best, tied = -1, -np.inf, False
@@ -74,6 +83,12 @@ def vote(found: Neighbors, labels: Array, weights: Array, classes: int, nearest_
     shares, winners = np.zeros((len(found.starts), classes)), np.empty(len(found.starts), np.int64)
     _vote(found.starts, found.lengths, labels, weights, nearest_wins, shares, winners)
     return shares, winners
+
+
+def vote_of_all(labels: Array, weights: Array, classes: int, nearest_wins: bool) -> tuple[Array, Array]:
+    """One vote among all these voters, with the first counting as the nearest."""
+    everyone = Neighbors(np.zeros(1, np.int64), np.array([len(labels)]), np.empty(0), np.empty(0))
+    return vote(everyone, labels, weights.astype(np.float64), classes, nearest_wins)
 
 
 @kernel

@@ -24,7 +24,7 @@ from vicinal.runtime.cache import KernelCache
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -54,7 +54,9 @@ class _Fragment(JITCodeLibrary):
 @cache
 def _compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
     flags, context = compiler.Flags(), cpu_target.target_context
-    cpu_target.options.parse_as_flags(flags, {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": inlined})
+    cpu_target.options.parse_as_flags(
+        flags, {**_OPTIONS, "no_rewrites": True, "no_cpython_wrapper": True, "forceinline": inlined}
+    )
     flags.no_compile, flags.enable_pyobject, flags.enable_looplift = True, False, False
     library = _Fragment(context.codegen(), function.__qualname__)
     return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
@@ -77,6 +79,8 @@ def _template(function: Callable[..., Any], inlined: bool) -> type:
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         fragment = _compile_fragment(function, signature.args, inlined)
         builder.function.attributes.add("optsize")  # loops here are short or vectorised by hand: unrolling only costs
+        if len(values) < len(signature.args):  # Numba takes a record with no fields for a missing `self`
+            values = [context.get_constant_undef(signature.args[0]), *values]
         context.add_linking_libs([fragment.library])
         return context.call_internal(builder, fragment.fndesc, signature, values)
 
@@ -101,9 +105,7 @@ class _Record:
 @dataclass_transform(frozen_default=True)
 def record(body: Class) -> Class:
     """Turn a class into a named tuple of its annotated fields. Unlike `NamedTuple`, it may inherit methods."""
-    names = list(get_annotations(body))
-    # Numba takes an empty tuple for a missing `self`, so there is always a field.
-    fields = namedtuple(body.__name__, names or ["unused"], defaults=None if names else [0])  # type: ignore[misc]
+    fields = namedtuple(body.__name__, get_annotations(body))  # type: ignore[misc]
     namespace = {"__module__": body.__module__, "__doc__": body.__doc__, "__slots__": ()}
     return cast(Class, type(body.__name__, (body, fields, _Record), namespace))
 
