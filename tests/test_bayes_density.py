@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from vicinal import KNeighborsBayesClassifier, KNeighborsDensity
+from vicinal import GaussianBayesClassifier, KNeighborsBayesClassifier, KNeighborsDensity, load, save
 
 V = np.array([[4, 1, 0], [1, 2, 0.5], [0, 0.5, 9]])
 SPHERE = 4 / 3 * np.pi
@@ -129,6 +129,20 @@ def test_tiny_and_pointlike_classes(options, random):
 def test_bad_options(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(np.eye(6), np.arange(6) % 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (GaussianBayesClassifier(costs=[[0, 1], [5, 0]]), "risk"),
+        (KNeighborsBayesClassifier(metric="mahalanobis", per_class_metric=True), "predict_proba"),
+        (KNeighborsDensity(), "score_samples"),
+    ],
+)
+def test_saved_models_give_the_same_answers(model, method, random, tmp_path):
+    X = random.normal(size=(40, 3))
+    save(model.fit(X, ["a", "b"] * 20), tmp_path / "model")
+    np.testing.assert_array_equal(getattr(load(tmp_path / "model"), method)(X), getattr(model, method)(X))
 
 
 def test_rows_at_one_point_are_refused():
