@@ -15,7 +15,7 @@ from benchmarks.bayes_problems import BEYOND_REACH, DESIGN, FRESH, STANDARD, TIM
 from benchmarks.harness import MISSING, OURS, Figures, Table, duration, markdown, race
 
 ROWS = 2_000
-FIRST_SEED = 1_000  # the estimator was tuned on lower ones
+FIRST_SEED = 2_000  # the estimator was tuned on lower ones
 # The problems, seeds for each, and targets for the RMSE, the coverage, the width and the upper end.
 SETS = {
     "Standard problems": (STANDARD, 12, ["≤ 0.5", "≥ 90%", "≤ 3", "none"]),

@@ -227,6 +227,7 @@ def test_bad_data():
         (lambda: GaussianBayesClassifier().fit(X * 1e-200, y), "column 0 is too large or small"),
         (lambda: model.predict([X[0], X[1] * 1e200]), "Row 1 of X is too far"),
         (lambda: GaussianBayesClassifier("shared").fit(X * np.arange(13), y).predict([[np.nan, *X[0, 1:]]]), "NaN"),
+        (lambda: GaussianBayesClassifier().fit(X[:3], ["a", None, "b"]), "row 1 is None"),
         (lambda: model.boundary(0, 7), r"two of the classes \[0, 1, 2\]"),
         (lambda: model.log_likelihood_ratio(X), "two of the classes"),
     ]:

@@ -15,7 +15,7 @@ WORTH_A_MEMBER = 4.0  # in log likelihood: more than the best of several useless
 @dataclass
 class Blend:
     posteriors: Array
-    log_likelihoods: Array  # of each row's label
+    log_likelihood: float
 
 
 def blend(members: list[Array], labels: Array) -> Blend:
@@ -41,7 +41,7 @@ def blend(members: list[Array], labels: Array) -> Blend:
     bounds = [*[(0, 20)] * len(members), (-5, 5), (1e-3, 1)]
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}).x
     posteriors = (1 - fitted[-1] ** 2) * product(fitted[:-1]).T + fitted[-1] ** 2 * shares
-    return Blend(posteriors, np.log(posteriors[rows, labels]))
+    return Blend(posteriors, float(np.log(posteriors[rows, labels]).sum()))
 
 
 def best_members(candidates: list[Array], labels: Array, repeats: float) -> list[int]:
@@ -49,7 +49,7 @@ def best_members(candidates: list[Array], labels: Array, repeats: float) -> list
     chosen, best = list[int](), -np.inf
     while len(chosen) < min(MOST_MEMBERS, len(candidates)):
         likelihoods = {
-            place: blend([candidates[member] for member in [*chosen, place]], labels).log_likelihoods.sum()
+            place: blend([candidates[member] for member in [*chosen, place]], labels).log_likelihood
             for place in range(len(candidates))
             if place not in chosen
         }

@@ -11,7 +11,7 @@ from vicinal.runtime.pointers import Array
 Member = tuple[str, str]  # the names of a model and of a view
 FOLDS = 5
 HEAT_FOLDS = 2  # every model is tried on these, and only the finalists on the rest
-FINALISTS = 6
+BEST_ALONE, BEST_PARTNERS = 4, 2
 CONTEST_ROWS = 8_000  # the models compete on this many; the winners then learn from all
 
 
@@ -65,13 +65,23 @@ class Rows:
         return float(len(self.groups) ** 2 / np.sum(np.bincount(self.groups) ** 2.0))
 
 
+def _finalists(logs: Array, labels: Array) -> list[int]:
+    """The best models, which are often much alike, and the ones that add most to the leader."""
+
+    def ranked(places: list[int], partners: list[Array]) -> list[int]:
+        losses = [-blend([logs[place], *partners], labels).log_likelihood for place in places]
+        return [places[at] for at in np.unique(losses, return_index=True)[1]]  # equal ones are one model
+
+    alone = ranked(list(range(len(logs))), [])
+    return alone[:BEST_ALONE] + ranked(alone[BEST_ALONE:], [logs[alone[0]]])[:BEST_PARTNERS]
+
+
 def contest(all_rows: Rows) -> list[Member]:
     """The members of the blend that best predicts held-out rows."""
     rows = all_rows.dealt_again(CONTEST_ROWS)
     members = [(name, view) for name, model in models(None).items() for view in model.views]
     logs, seen = rows.held_out(members, range(HEAT_FOLDS), quick=True), rows.folds < HEAT_FOLDS
-    likelihoods = [blend([own[seen]], rows.labels[seen]).log_likelihoods.sum() for own in logs]
-    finalists = np.unique(np.negative(likelihoods), return_index=True)[1][:FINALISTS]  # equal ones are one model
+    finalists = _finalists(logs[:, seen], rows.labels[seen])
     members = [members[place] for place in finalists]
     logs = logs[finalists] + rows.held_out(members, range(HEAT_FOLDS, FOLDS), quick=True)
     return [members[place] for place in best_members(list(logs), rows.labels, len(rows.X) / rows.worth)]

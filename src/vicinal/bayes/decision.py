@@ -52,6 +52,8 @@ def checked_costs(costs: ArrayLike | None, count: int) -> Array | None:
 
 def numbered_classes(y: Array) -> tuple[Array, Array]:
     """The classes, and each row's place among them."""
+    if y.dtype == object and any(label is None for label in y):
+        raise ValueError(f"y must not have missing labels, but row {y.tolist().index(None)} is None")
     if y.dtype.kind not in "iub":
         check_classification_targets(y)
     classes = np.unique(y)
