@@ -149,7 +149,7 @@ def _friedman(a, b, c, d, e):
     return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
 
 
-# Written once the estimator was final. Tuning on one of these moves it to DESIGN.
+# No choice in the estimator rests on these. Tuning on one of these moves it to DESIGN.
 FRESH = {
     "5% minority, 10 columns": mixture(
         _scattered(11, 2, 10, 0.5), _tilted(12, 2, 10) / 2 + np.eye(10), None, [0.95, 0.05]
