@@ -84,7 +84,7 @@ def bayes_error(options):
         for name, problem in problems.items():
             if _is_wanted(options, f"time, {count}, {name}"):
                 X, y = problem.sample(count, FIRST_SEED)
-                vicinal.estimate_bayes_error(X[:200], y[:200])  # imports, and loads the kernels
+                vicinal.estimate_bayes_error(X[:ROWS], y[:ROWS])  # imports, and loads the kernels
                 start = time.perf_counter()
                 vicinal.estimate_bayes_error(X, y)
                 times.add(f"{count:,} × {X.shape[1]}, {name}", f"≤ {target} s", duration(time.perf_counter() - start))
