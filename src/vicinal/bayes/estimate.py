@@ -1,0 +1,196 @@
+"""Estimating the Bayes error from labelled rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_X_y
+from threadpoolctl import threadpool_limits
+
+from vicinal.bayes.contest import FOLDS, Rows, contest
+from vicinal.bayes.decision import numbered_classes
+from vicinal.estimators.groups import group_numbers, nearest_outside_group
+from vicinal.index import Index
+from vicinal.runtime.pointers import Array
+from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
+
+MOST_REPEATS, REPEATED_ROWS = 3, 8_000  # small tables are cross-validated several times
+FALLS_TO_COME = 1.2  # it would be 1 if the excess error went as 1/rows; flexible models learn more slowly
+STEEP_FALL = 0.01
+ROWS_PER_CELL = 10
+MOST_ROWS = 200_000
+LEAST_GROUPS = 2 * FOLDS
+FEW_ROWS, FEW_IN_A_CLASS = 300, 20
+Z = 1.96
+Z_OF_THE_WINNER = 2.3  # the best of many models has had some luck with these rows
+
+
+@dataclass(frozen=True, eq=False)
+class BayesErrorEstimate:
+    """What `estimate_bayes_error` found. Errors are shares of the rows, from 0 to 1.
+
+    Attributes
+    ----------
+    estimate : float
+    low, high : float
+        An interval meant to hold the Bayes error 95% of the time. `high` says that this error can be reached, and
+        assumes nothing about the classes. `estimate` and `low` assume that the models can learn what separates them.
+    best_model : str
+        The model, or blend of models, that predicted held-out rows best.
+    held_out_error : float
+        Its error on rows that it was not fitted to.
+    nearest_neighbor_error : float
+        The error of the nearest row outside a row's own group, on standardised columns.
+    cover_hart : tuple of two floats
+        The bounds that follow from that error if rows are unlimited. With many columns both are often too high.
+    cautions : tuple of str
+        Plain statements of why the estimate is not to be trusted. Empty if no reason was found.
+    """
+
+    estimate: float
+    low: float
+    high: float
+    best_model: str
+    held_out_error: float
+    nearest_neighbor_error: float
+    cover_hart: tuple[float, float]
+    cautions: tuple[str, ...]
+
+    @property
+    def trusted(self) -> bool:
+        """Whether there are no `cautions`."""
+        return not self.cautions
+
+    def __str__(self) -> str:
+        lines = [
+            f"Bayes error: about {self.estimate:.1%} (from {self.low:.1%} to {self.high:.1%})",
+            f"Best held-out error: {self.held_out_error:.1%}, by {self.best_model}",
+            f"Cover-Hart bounds: {self.cover_hart[0]:.1%} to {self.cover_hart[1]:.1%}",
+        ]
+        return "\n".join([*lines, *self.cautions])
+
+
+def _wilson(error: float, count: float, z: float) -> tuple[float, float]:
+    """An interval for a share of `count` trials, which has a width even at 0."""
+    middle, reach = error + z**2 / (2 * count), z * np.sqrt(error * (1 - error) / count + (z / (2 * count)) ** 2)
+    return (middle - reach) / (1 + z**2 / count), (middle + reach) / (1 + z**2 / count)
+
+
+def _extrapolated(rows: Rows, mistakes: Array, risks: Array, leaders_risk: float, fall: float) -> float:
+    """The error that the blend would have with unlimited rows, given its `fall` over their last doubling."""
+    # Its own risks are less noisy than its mistakes, and are believed as far as the mistakes bear them out.
+    slack = Z * rows.standard_error(mistakes - risks)
+    error = float(np.clip(risks.mean(), mistakes.mean() - slack, mistakes.mean() + slack))
+    estimate = max(error - FALLS_TO_COME * fall, error / 2)
+    # A model of the right form knows its limit without calibration. If it agrees, it is a second measurement.
+    agrees = abs(leaders_risk - estimate) < Z * rows.standard_error(mistakes)
+    return (estimate + leaders_risk) / 2 if agrees else estimate
+
+
+def _nearest_neighbor_error(rows: Rows) -> float:
+    index = Index(rows.X, "seuclidean", n_jobs=rows.n_jobs)
+    return float(np.mean(rows.labels[nearest_outside_group(index, rows.groups, 1)[1][:, 0]] != rows.labels))
+
+
+def _cautions(rows: Rows, classes: Array, fall: float, is_falling: bool) -> tuple[str, ...]:
+    distinct = len(np.unique(rows.groups))
+    sizes = [len(np.unique(rows.groups[rows.labels == label])) for label in range(len(classes))]
+    reasons = {
+        f"there are only {distinct} independent rows or groups": distinct < FEW_ROWS,
+        f"class {classes.tolist()[np.argmin(sizes)]!r} has only {min(sizes)} independent rows or groups": (
+            min(sizes) < FEW_IN_A_CLASS
+        ),
+        f"the error is still falling as rows are added, by {100 * fall:.1f} points over the last doubling": is_falling,
+    }
+    return tuple(f"Do not trust the estimate: {reason}." for reason, applies in reasons.items() if applies)
+
+
+def _repeats_are_chance(X: Array, labels: Array, random: np.random.Generator) -> bool:
+    """Whether equal rows are separate observations of a few coarse columns, rather than copies.
+
+    Holding them out together would then ask for cases never seen, while a real classifier would have seen them all.
+    """
+    cells = group_numbers(X, None, True)
+    firsts = np.unique(cells, return_index=True)[1][cells]
+    if np.isin(firsts, firsts[labels != labels[firsts]]).mean() < 0.05:  # copies agree on their label
+        return False
+    return bool(group_numbers(random.permuted(X, axis=0), None, True).max() < len(X) / ROWS_PER_CELL)
+
+
+def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) -> tuple[Rows, Array]:
+    check_n_jobs(n_jobs)
+    X, y = check_X_y(X, y, dtype=np.float64)
+    classes, labels = numbered_classes(y)
+    random = np.random.default_rng(random_state)
+    groups = group_numbers(X, groups, not _repeats_are_chance(X, labels, random))
+    if groups.max() + 1 < LEAST_GROUPS:
+        raise ValueError(
+            f"The estimate needs at least {LEAST_GROUPS} distinct rows or groups to hold some out, "
+            f"but there are only {groups.max() + 1}. Equal rows count as one, and join their groups"
+        )
+    order = random.permutation(len(X))[:MOST_ROWS]
+    X, labels, groups = X[order], labels[order], groups[order]
+    X /= np.where(X.any(axis=0), np.abs(X).max(axis=0), 1)  # so that no square overflows or vanishes
+    return Rows(X, labels, groups, len(classes), random, n_jobs), classes
+
+
+def estimate_bayes_error(
+    X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None, random_state: Any = 0, *, n_jobs: int | None = None
+) -> BayesErrorEstimate:
+    """Estimate the least error rate that any classifier could have on these columns.
+
+    A panel of models is cross-validated, and the best are blended. The estimate is the blend's held-out error, less
+    what more rows would gain, which is judged from fitting it to half as many. Only the upper end of the interval is
+    free of assumptions: no method can rule out a pattern that its models fail to find.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Finite numbers, in any units. Of more than 200,000 rows, a random sample is used.
+    y : array-like of shape (n_samples,)
+    groups : array-like of shape (n_samples,), optional
+        Rows of one group are held out together. So are equal rows, unless the columns are so coarse that chance
+        explains them: their labels differ, and with each column shuffled there are still ten rows to a distinct one.
+    random_state : int, numpy.random.Generator or None, default=0
+    n_jobs : int, optional
+        The most threads for neighbour searches. It does not change the result.
+
+    Returns
+    -------
+    BayesErrorEstimate
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from vicinal import estimate_bayes_error
+    >>> y = np.arange(1000) % 2
+    >>> X = np.random.default_rng(0).normal(size=(1000, 2)) + [[2, 0]] * y[:, None]
+    >>> found = estimate_bayes_error(X, y)
+    >>> found.low < 0.1587 < found.high
+    True
+    """
+    rows, classes = _read(X, y, groups, random_state, n_jobs)
+    # The models are small: threads inside them cost more than they gain, and would change the last bits.
+    with single_threaded_blas(), threadpool_limits(1, "openmp"):
+        members = contest(rows)
+        # Fresh folds, so that luck in the contest's does not flatter the winners.
+        repeats = np.clip(REPEATED_ROWS // (len(rows.X) * len(members)), 1, MOST_REPEATS)
+        dealings = [rows.dealt_again() for _ in range(repeats)]
+        mistakes, risks, leaders_risks = np.mean([dealt.outcomes(members) for dealt in dealings], axis=0)
+        gains = np.mean([dealt.outcomes(members, halved=True)[1] for dealt in dealings], axis=0) - risks
+    held_out, spread = float(mistakes.mean()), rows.standard_error(mistakes)
+    trials = min(len(mistakes), held_out * (1 - held_out) / spread**2) if spread else rows.worth
+    fall = max(0.0, float(gains.mean()))
+    estimate = _extrapolated(rows, mistakes, risks, float(leaders_risks.mean()), fall)
+    nearest, chance = _nearest_neighbor_error(rows), 1 - 1 / len(classes)
+    return BayesErrorEstimate(
+        estimate,
+        float(max(0, _wilson(estimate, trials, Z)[0] - fall / 8)),
+        float(max(estimate, _wilson(held_out, trials, Z_OF_THE_WINNER)[1])),
+        " + ".join(f"{name} ({view})" for name, view in members),
+        held_out,
+        nearest,
+        (min(nearest, chance * (1 - max(0, 1 - nearest / chance) ** 0.5)), nearest),
+        _cautions(rows, classes, fall, fall > max(STEEP_FALL, Z * rows.standard_error(gains))),
+    )
