@@ -1,0 +1,156 @@
+"""Reading each kind of file as a stream of frames. Cells of text files and workbooks stay text."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from vicinal.tables.layout import BLANK, SAMPLE_ROWS, Layout, Row, distinct_names, filled, find_layout, find_separator, split_rows
+
+BLOCK_BYTES = 2**22
+BLOCK_CELLS = 2**20
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # other code pages cannot be told from 1252 by a few letters
+
+
+def _cell_names(width: int) -> list[str]:
+    return [str(position) for position in range(width)]
+
+
+def _frame_of(rows: list[Row], least_width: int) -> pl.DataFrame:
+    width = max(least_width, *map(len, rows))
+    padded = [[cell or None for cell in row] + [None] * (width - len(row)) for row in rows]
+    return pl.DataFrame(padded, dict.fromkeys(_cell_names(width), pl.String), orient="row")
+
+
+def _under_header(frames: Iterator[pl.DataFrame], layout: Layout) -> Iterator[pl.DataFrame]:
+    """Name the columns, skip empty rows, and refuse cells that have no column."""
+    width, before = len(layout.names), layout.first_row
+    is_blank = pl.all().fill_null("").str.contains(f"^{BLANK}$")
+    for frame in frames:
+        beyond = frame[:, width:]
+        if beyond.width and (stray := beyond.select(~pl.all_horizontal(is_blank)).to_series()).any():
+            raise ValueError(
+                f"row {before + stray.arg_true()[0] + 1} of the file has more cells than the header has names. "
+                "Quote the cell that holds a separator, or give --separator or --header-row"
+            )
+        before += frame.height
+        frame = frame[:, :width]
+        if frame[:, :1].select(is_blank).to_series().any():  # seldom, and far quicker to check than every column
+            frame = frame.filter(~pl.all_horizontal(is_blank))
+        yield frame.rename(dict(zip(frame.columns, layout.names, strict=True)))
+
+
+def _encoding_of(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(2**16) + file.readline(2**20), b"")
+        telling = next((block for block in blocks if not block.isascii()), b"")
+    # The padding completes a last UTF-16 or UTF-32 character, where the block ends within one.
+    match = from_bytes(telling + b"\0" * (-len(telling) % 4), cp_isolation=ENCODINGS, threshold=100).best()
+    if match is None:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding")
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None, separator: str | None, header_row: int | None) -> None:
+        self.path, self.encoding = path, encoding or _encoding_of(path)
+        csv.field_size_limit(max(csv.field_size_limit(), 2**26))
+        with self._open() as file:
+            head = "".join(islice(file, 5 * SAMPLE_ROWS)).removeprefix("\ufeff")
+        hint = head[4] if head.startswith("sep=") and head[5:6] == "\n" else None  # Excel's way to name it
+        self.separator = separator or hint or find_separator(head)
+        rows = list(islice(split_rows(io.StringIO(head), self.separator), SAMPLE_ROWS + (header_row or 0)))
+        self.layout = find_layout([[], *rows[1:]] if hint else rows, header_row)
+        self.width = max(map(len, rows[max(self.layout.first_row - 1, 0) :]))
+
+    def _open(self) -> Any:
+        return self.path.open(encoding=self.encoding)
+
+    def _is_regular(self, text: str) -> bool:
+        """Whether quotes only ever enclose whole cells, which Polars requires."""
+        separator = f"\\x{{{ord(self.separator):x}}}"
+        cell = f'(?:"(?:[^"]|"")*"|[^"\\n{separator}]*)'
+        return '"' not in text or pl.Series([text]).str.contains(f"\\A(?:{cell}[{separator}\\n])*{cell}\\z")[0]
+
+    def _parse(self, text: str, rest: Iterator[str]) -> pl.DataFrame:
+        if self._is_regular(text):
+            header = self.separator.join(_cell_names(self.width))
+            try:
+                return pl.read_csv(f"{header}\n{text}".encode(), separator=self.separator, infer_schema=False)
+            except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
+                pass  # some row is longer than the first ones
+        # The standard library is slower, but takes typed quotes and uneven rows, and reads on to the end of a cell.
+        lines, rows = io.StringIO(text), []
+        for row in split_rows(chain(lines, rest, ["\n", "\0"]), self.separator):
+            if row and row[-1].endswith("\n\0"):
+                raise ValueError(f"a quote is never closed, at {row[-1][:30]!r}")
+            rows.append(row)
+            if lines.tell() == len(text):
+                break
+        return _frame_of(rows, self.width)
+
+    def _cells(self) -> Iterator[pl.DataFrame]:
+        with self._open() as file:
+            list(islice(split_rows(file, self.separator), self.layout.first_row))
+            while text := file.read(BLOCK_BYTES) + file.readline():
+                yield self._parse(text, file)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return _under_header(self._cells(), self.layout)
+
+
+def _cell_text(value: Any) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+class Workbook:
+    def __init__(self, path: Path, sheet: str | None, header_row: int | None) -> None:
+        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+        try:
+            with CalamineWorkbook.from_path(path) as book:
+                visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+                if sheet is not None and sheet not in book.sheet_names:
+                    raise ValueError(f"there is no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}")
+                sheets = {name: book.get_sheet_by_name(name) for name in ([sheet] if sheet else visible)}
+        except CalamineError as error:
+            raise ValueError(f"it is not a readable workbook: {error}") from error
+        tables = [name for name, cells in sheets.items() if cells.height > 1 and cells.width > 1] or list(sheets)[:1]
+        if len(tables) != 1:
+            raise ValueError(f"it has the sheets {', '.join(map(repr, tables or visible))}. Choose one with --sheet")
+        rows = [list(map(_cell_text, row)) for row in sheets[tables[0]].to_python(skip_empty_area=False)]
+        margin = min((cells[0] for cells in map(filled, rows) if cells), default=0)
+        self.rows = [row[margin:] for row in rows]
+        self.layout = find_layout(self.rows[: SAMPLE_ROWS + (header_row or 0)], header_row)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        width = len(self.layout.names)
+        step = max(BLOCK_CELLS // width, 1)
+        starts = range(self.layout.first_row, len(self.rows), step)
+        return _under_header((_frame_of(self.rows[start : start + step], width) for start in starts), self.layout)
+
+
+def in_blocks(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    step = max(BLOCK_CELLS // max(len(frame.collect_schema()), 1), 1)
+    for start in range(0, frame.select(pl.len()).collect().item(), step):
+        yield frame.slice(start, step).collect()
+
+
+def as_polars(frame: Any) -> pl.DataFrame:
+    """Polars' own conversion from pandas needs PyArrow, and refuses columns of mixed types."""
+    if not hasattr(frame, "iloc"):
+        return pl.DataFrame(frame, strict=False)
+
+    def convert(name: str, column: Any) -> pl.Series:
+        if column.dtype.kind in "fiu" and (values := column.to_numpy()).dtype.kind in "fiu":
+            return pl.Series(name, values, nan_to_null=True)
+        return pl.Series(name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String)
+
+    names = distinct_names(map(str, frame.columns))
+    return pl.DataFrame([convert(name, frame.iloc[:, position]) for position, name in enumerate(names)])

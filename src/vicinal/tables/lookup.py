@@ -1,0 +1,153 @@
+"""Searching tables and .npy files, with the answers as a stream of frames."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from vicinal.index import Index
+from vicinal.runtime.pointers import Array
+from vicinal.tables.cells import as_text
+from vicinal.tables.columns import Column, describe_columns
+from vicinal.tables.drift import TableWarning, Watch
+from vicinal.tables.features import Scaling, encode, read_columns, row_names
+from vicinal.tables.table import as_table, find_column, listed
+
+# Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
+SCALED_METRICS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "l1", "l2", "cityblock"
+BLOCK_NEIGHBOURS = 2**20
+Found = tuple[Array, Array, Array]  # for each neighbour: its query, its row, and its distance
+
+
+def _is_array(source: Any) -> bool:
+    return isinstance(source, np.ndarray) or (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy")
+
+
+def _mapped(source: Any) -> Array:
+    try:
+        return source if isinstance(source, np.ndarray) else np.lib.format.open_memmap(source, mode="r")
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"{source} is not a .npy file of numbers: {error}") from error
+
+
+def _nearest(index: Index, Q: Array | None, k: int) -> Iterator[Found]:
+    for block, distances, rows in index.query_blocks(Q, k):
+        yield np.arange(block.start, block.stop).repeat(k), rows.ravel(), distances.ravel()
+
+
+def _within(index: Index, X: Array, Q: Array | None, radius: float) -> Iterator[Found]:
+    """Counting first keeps each answer small, however many rows lie within the radius."""
+    queries, counts = X if Q is None else Q, index.count(Q, radius)
+    cuts = np.flatnonzero(np.diff(np.cumsum(counts + 1) // BLOCK_NEIGHBOURS)) + 1
+    for start, stop in zip([0, *cuts], [*cuts, len(queries)], strict=True):
+        found = index.query_radius(queries[start:stop], radius)
+        numbers = np.arange(start, stop).repeat(np.diff(found.offsets))
+        others = numbers != found.rows if Q is None else slice(None)
+        yield numbers[others], found.rows[others], found.distances[others]
+
+
+@dataclass
+class _Rows:
+    """Rows to search among or for."""
+
+    values: Any
+    first_number: int
+    ids: pl.Series | None = None
+
+
+def _table_rows(data: Any, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]) -> tuple[_Rows, Iterator[_Rows]]:
+    table = as_table(data)
+    frame = table.read()
+    ignore, keep = ([find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep))
+    with table.naming_errors():
+        conventions = table.conventions.learn(frame)
+        columns = describe_columns(frame.drop(ignore), conventions, keep)
+        # A column that is constant here still counts towards an angle, or a distance from a query that differs in it.
+        constants = frame.select(pl.nth(frame.columns.index(each.name)) for each in columns if each.kind == "constant")
+        numeric = {each.name: each for each in describe_columns(constants, conventions, constants.columns) if each.kind == "number"}
+        columns = [each if scale else numeric.get(each.name, each) for each in columns]
+        if not (features := [each for each in columns if each.used]):
+            raise ValueError("no column is left to search by. Use one anyway with --keep")
+        matrix = encode(features, read_columns(features, frame, conventions))
+    left_out = ", ".join(f"{each.name!r} ({each.kind})" for each in columns if not each.used)
+    for message in [*table.notes, *([f"Left out: {left_out}."] if left_out else [])]:
+        warnings.warn(message, TableWarning, stacklevel=3)
+    scaling, (id_column, ids) = Scaling.of(features, matrix, scale), row_names(frame, columns) or (None, None)
+    stored = _Rows(scaling.apply(matrix), 1, None if ids is None else pl.Series(ids.tolist()))
+    return stored, iter([_Rows(None, 1, stored.ids)]) if queries is None else _query_rows(queries, features, scaling, id_column)
+
+
+def _query_rows(queries: Any, features: list[Column], scaling: Scaling, id_column: str | None) -> Iterator[_Rows]:
+    table, watch, conventions, first = as_table(queries), Watch(features, {}, np.inf), None, 1
+    for frame in table.batches():
+        written = table.select(frame, [each.name for each in features])
+        with table.naming_errors():
+            conventions = conventions or table.conventions.learn(frame)
+            values = read_columns(features, written, conventions)
+        watch.see_values(written, values, conventions)
+        ids = as_text(frame[id_column]) if id_column in frame.columns else None
+        yield _Rows(scaling.apply(encode(features, values)), first, ids)
+        first += frame.height
+    for message in (*table.notes, *watch.warnings()):
+        warnings.warn(message, TableWarning, stacklevel=3)
+
+
+def search_batches(
+    data: Any,
+    queries: Any = None,
+    *,
+    k: int | None = None,
+    radius: float | None = None,
+    metric: str = "euclidean",
+    scale: bool | None = None,
+    ignore: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    **options: Any,
+) -> Iterator[pl.DataFrame]:
+    """Find each query's neighbours in a table or an array, in memory that does not grow with the answer.
+
+    Parameters
+    ----------
+    data, queries : path, DataFrame, Table or ndarray
+        Both tables, or both arrays or .npy files, which are mapped. Without queries, each row of `data` is one, and
+        is left out of its own answer.
+    k, radius
+        Give one: how many neighbours, or within what distance.
+    metric : str, default="euclidean"
+    scale : bool, optional
+        Whether to standardise a table's numbers. By default, for Euclidean, Manhattan and Chebyshev distances.
+    ignore, keep : list of str
+        As for `evaluate`.
+    **options
+        For `Index`, such as `memory_limit` and `device`.
+
+    Yields
+    ------
+    polars.DataFrame
+        A row for each neighbour: `query`, `rank`, `row` and `distance`, and `query_id` and `row_id` if the table has
+        IDs. Rows of tables count from 1, and rows of arrays from 0.
+    """
+    if (k is None) == (radius is None):
+        raise ValueError("Give either k or a radius")
+    if queries is not None and _is_array(data) != _is_array(queries):
+        raise ValueError("The data and the queries must both be tables, or both be .npy files")
+    if not _is_array(data):
+        stored, parts = _table_rows(data, queries, metric in SCALED_METRICS if scale is None else scale, ignore, keep)
+    elif scale or ignore or keep:
+        raise ValueError("Only tables have columns to scale, ignore or keep. For an array, try the metric 'seuclidean'")
+    else:
+        stored, parts = _Rows(_mapped(data), 0), iter([_Rows(None if queries is None else _mapped(queries), 0)])
+    index = Index(stored.values, metric, copy=False, **options)
+    for part in parts:
+        answers = _nearest(index, part.values, k) if k is not None else _within(index, stored.values, part.values, radius or 0)
+        for numbers, rows, distances in answers:
+            ranks = np.arange(len(numbers)) - np.searchsorted(numbers, numbers) + 1
+            found = {"query": numbers + part.first_number, "rank": ranks, "row": rows + stored.first_number}
+            named = {"query_id": (part.ids, numbers), "row_id": (stored.ids, rows)}
+            ids = {name: names.gather(chosen) for name, (names, chosen) in named.items() if names is not None}
+            yield pl.DataFrame({**found, "distance": distances, **ids})

@@ -1,0 +1,137 @@
+"""The `TableModel`: an estimator together with the way from a table's columns to its features."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.votes import average, vote, weigh
+from vicinal.runtime.pointers import Array
+from vicinal.tables.columns import Column
+from vicinal.tables.drift import Extent, TableWarning, Watch
+from vicinal.tables.features import Scaling, encode, read_columns
+from vicinal.tables.layout import distinct_names
+from vicinal.tables.table import as_table
+
+BATCH_VALUES = 2**21  # of features, neighbours and probabilities together
+EXPLAINED = 5  # neighbours named for each row
+
+
+@dataclass(repr=False, eq=False)
+class TableModel:
+    """A model that predicts for tables. `fit_table` makes one, and `vicinal.save` keeps it.
+
+    Attributes
+    ----------
+    target : str
+    classes : list of str, or None for a numeric target
+    description : str
+        The model and its settings, in words.
+    columns : list of Column
+        What was done to each column of the training table.
+    notes : list of str
+        What else was done to that table.
+    estimator : estimator
+        Fitted to the scaled features, with each class as its position in `classes`.
+    """
+
+    target: str
+    classes: list[str] | None
+    description: str
+    columns: list[Column]
+    notes: list[str]
+    estimator: Any
+    features: list[Column]
+    scaling: Scaling
+    decimal: str | None
+    missing: list[str] | None
+    extents: dict[str, Extent]
+    far: float  # a row is far if its nearest training row is beyond this; for a Gaussian model, the rows' centre
+    costs: Array | None = None
+    # Of each training row, in a k-NN model:
+    targets: Array | None = None
+    row_weights: Array | None = None
+    row_names: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"TableModel({self.target!r}: {self.description})"
+
+    def predict(self, table: Any, *, explain: bool = False) -> pl.DataFrame:
+        """Predict for every row, in order.
+
+        Parameters
+        ----------
+        table : path, DataFrame or Table
+            It needs the columns that the model uses, in any order and letter case.
+        explain : bool, default=False
+            Also name up to five nearest training rows, by their ID or else their row number.
+
+        Returns
+        -------
+        polars.DataFrame
+            The table's columns, then `prediction`, a `probability_CLASS` for each class, and if asked for,
+            `neighbor_N`, `neighbor_N_TARGET` and `neighbor_N_distance`.
+
+        Warns
+        -----
+        TableWarning
+            Of unseen categories, unreadable values, a changed scale, and rows far from all training rows.
+        """
+        return pl.concat(self.predict_batches(table, explain=explain))
+
+    def predict_batches(self, table: Any, *, explain: bool = False) -> Iterator[pl.DataFrame]:
+        """Like `predict`, in memory that does not grow with the table. Warnings follow the last batch."""
+        if explain and self.targets is None:
+            raise ValueError("Only a k-NN model has neighbours to explain its predictions with")
+        table, watch, conventions = as_table(table), Watch(self.features, self.extents, self.far), None
+        per_row = len(self.scaling.fill) + getattr(self.estimator, "n_neighbors", 0) + len(self.classes or [])
+        for batch in table.batches():
+            for frame in batch.iter_slices(max(BATCH_VALUES // per_row, 1)):
+                written = table.select(frame, [each.name for each in self.features])
+                with table.naming_errors():
+                    if conventions is None:
+                        own = table.conventions.learn(frame)
+                        decimal = own.decimal or (self.decimal if own.semicolons == (self.decimal == ",") else None)
+                        conventions = replace(own, decimal=decimal, missing=own.missing or self.missing)
+                    values = read_columns(self.features, written, conventions)
+                    watch.see_values(written, values, conventions)
+                    added = self._answer(self.scaling.apply(encode(self.features, values)), watch, explain)
+                free_names = distinct_names([*frame.columns, *(series.name for series in added)])[frame.width :]
+                yield frame.with_columns(map(pl.Series.alias, added, free_names))
+        for message in (*table.notes, *watch.warnings()):
+            warnings.warn(message, TableWarning, stacklevel=2)
+
+    def _answer(self, X: Array, watch: Watch, explain: bool) -> list[pl.Series]:
+        if self.targets is None:
+            watch.see_distances(np.linalg.norm(X, axis=1))
+            return self._decisions(self.estimator.predict_proba(X))
+        # One search serves the vote, the warning and the explanation.
+        distances, rows = self.estimator.kneighbors(X)
+        watch.see_distances(distances[:, 0])
+        found = Neighbors.nearest(distances, rows)
+        ballots = found, self.targets[found.rows], weigh(found, self.estimator.weights, self.row_weights)
+        if self.classes is None:
+            added = [pl.Series("prediction", average(*ballots))]
+        else:
+            added = self._decisions(vote(*ballots, len(self.classes), nearest_wins=True)[0])
+        return added + (list(self._explanation(distances, rows)) if explain else [])
+
+    def _named(self, name: str, targets: Array) -> pl.Series:
+        return pl.Series(name, targets) if self.classes is None else pl.Series(name, self.classes).gather(targets)
+
+    def _decisions(self, shares: Array) -> list[pl.Series]:
+        winners = shares.argmax(axis=1) if self.costs is None else (shares @ self.costs).argmin(axis=1)
+        names = [f"probability_{name}" for name in self.classes or []]
+        return [self._named("prediction", winners), *map(pl.Series, names, shares.T.round(12))]
+
+    def _explanation(self, distances: Array, rows: Array) -> Iterator[pl.Series]:
+        assert self.row_names is not None and self.targets is not None
+        for rank, neighbours in enumerate(rows.T[:EXPLAINED]):
+            name = f"neighbor_{rank + 1}"
+            yield pl.Series(name, self.row_names[neighbours].tolist())
+            yield self._named(f"{name}_{self.target}", self.targets[neighbours])
+            yield pl.Series(f"{name}_distance", distances[:, rank])

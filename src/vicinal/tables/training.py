@@ -1,0 +1,140 @@
+"""A table made ready to learn from: its features, its target, and the groups that must not be split."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from vicinal.estimators.base import check_choice
+from vicinal.estimators.groups import group_numbers
+from vicinal.runtime.pointers import Array
+from vicinal.tables.cells import Conventions, as_text, category_keys, read_numbers
+from vicinal.tables.columns import Column, describe_columns, unreadable_rows
+from vicinal.tables.features import encode, read_columns, row_names
+from vicinal.tables.layout import name_key
+from vicinal.tables.table import as_table, find_column, listed
+
+MOST_CLASSES = 1000
+MOST_NUMBERED_CLASSES = 20  # a target with more whole numbers than this is a quantity
+
+
+@dataclass
+class Training:
+    """The rows that have a target. `classes` is None for a numeric one; otherwise `y` holds positions in it."""
+
+    source: str
+    target: str
+    columns: list[Column]  # all but the target and the groups, in the table's order
+    features: list[Column]  # those in use, by name, so that the table's order changes no result
+    conventions: Conventions
+    matrix: Array
+    y: Array
+    classes: list[str] | None
+    groups: Array
+    rows: Array  # their numbers in the table, from 1
+    id_column: str | None
+    ids: Array | None
+    notes: list[str]
+
+
+def _classes(written: pl.Series, keys: pl.Series) -> tuple[Array, list[str]]:
+    """Each row's class, and the commonest spelling of each class."""
+    if keys.dtype == pl.Float64:
+        order = keys.unique().sort()
+        names = [f"{number:.15g}" for number in order]
+    else:
+        spellings = pl.DataFrame({"key": keys, "name": as_text(written)}).group_by("key", "name").len()
+        commonest = spellings.sort(["key", "len", "name"], descending=[False, True, False])
+        order, names = (commonest := commonest.unique("key", keep="first", maintain_order=True))["key"], commonest["name"].to_list()
+    if len(names) > min(MOST_CLASSES, max(len(keys) / 2, MOST_NUMBERED_CLASSES)):
+        raise ValueError(
+            f"the target {written.name!r} has {len(names):,} different values in {len(keys):,} rows: "
+            "too many to be classes"
+        )
+    return order.search_sorted(keys).to_numpy().astype(np.int64), names
+
+
+def _target_values(column: Column, written: pl.Series, conventions: Conventions, task: str) -> tuple[pl.Series, bool]:
+    """Numbers or category keys, with null where there is none, and whether they are classes."""
+    if column.kind in ("empty", "unsupported"):
+        raise ValueError(f"the target {column.name!r} is {column.kind}")
+    if column.kind != "number" and task != "number":
+        return category_keys(written, conventions), True
+    numbers = column.read(written, conventions) if column.kind == "number" else read_numbers(written, conventions)
+    distinct = numbers.drop_nulls().unique()
+    few = len(distinct) <= min(MOST_NUMBERED_CLASSES, max(numbers.count() / 5, 2)) and not (distinct % 1).any()
+    are_classes = task == "classes" or (task == "auto" and few)
+    if len(strays := unreadable_rows(written, numbers.alias("number"), conventions)):
+        if are_classes:  # such as 1, 2 and "3+"
+            return category_keys(written, conventions), True
+        raise ValueError(
+            f"the target {column.name!r} holds {written.cast(pl.String)[int(strays[0])][:30]!r} in row {strays[0] + 1}, "
+            "which is not a number. Correct it, or give --task classes"
+        )
+    return numbers, are_classes
+
+
+def _given_groups(written: pl.Series, conventions: Conventions) -> Array:
+    """A row without a group is one by itself."""
+    numbers = category_keys(written, conventions).rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
+    return np.where(numbers > 0, numbers, -np.arange(len(numbers)))
+
+
+def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: list[str]) -> Array:
+    combinations = math.prod(series.n_unique() for series in values)
+    # With a few coarse columns, equal rows are different cases, and holding them all out would test extrapolation.
+    by_chance = combinations <= len(matrix) / 2 or (len(values) > 1 and combinations <= len(matrix))
+    comparable = np.nan_to_num(matrix, nan=np.finfo(float).max)
+    groups = group_numbers(np.ascontiguousarray(comparable), given, not by_chance)
+    repeats = len(groups) - groups.max() - 1
+    if by_chance:
+        notes.append(f"The columns allow only {combinations:,} different rows, so equal rows count as separate cases.")
+    elif given is None and repeats:
+        notes.append(f"Rows that repeat another row's features stay on its side of every split: {repeats:,}.")
+    return groups
+
+
+def prepare(
+    source: Any, target: str, *, task: str, groups: str | None, ignore: Sequence[str], keep: Sequence[str]
+) -> Training:
+    check_choice("task", task, ("auto", "classes", "number"))
+    table = as_table(source)
+    frame = table.read()
+    target = find_column(target, frame.columns, table.name)
+    groups = None if groups is None else find_column(groups, frame.columns, table.name)
+    ignore, keep = ([find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep))
+    if target in (groups, *ignore):
+        raise ValueError(f"The target {target!r} cannot also be ignored or give the groups")
+    notes, unused = list(table.notes), [*ignore, *([groups] if groups else [])]
+    with table.naming_errors():
+        conventions = table.conventions.learn(frame)
+        described = {each.name: each for each in describe_columns(frame.drop(unused), conventions, [*keep, target])}
+        targets, are_classes = _target_values(target_column := described[target], frame[target], conventions, task)
+        if targets.null_count():
+            code = "" if target_column.missing_code is None else f", or {target_column.missing_code:g},"
+            notes.append(f"Rows with no value{code} for {target!r} are left out: {targets.null_count():,}.")
+        if targets.drop_nulls().n_unique() < 2:
+            raise ValueError(f"the target {target!r} has only one {'class' if are_classes else 'value'}")
+        columns = [
+            described.get(name) or Column(name, "ignored", "gives the groups" * (name == groups))
+            for name in frame.columns
+            if name != target
+        ]
+        if not (features := sorted((each for each in columns if each.used), key=lambda each: name_key(each.name))):
+            reasons = ", ".join(f"{each.name!r}: {each.kind}" for each in columns[:8]) or "the target is the only one"
+            raise ValueError(f"no column is left to predict from ({reasons}). Use one anyway with --keep")
+        labelled = targets.is_not_null()
+        values = [series.filter(labelled) for series in read_columns(features, frame, conventions)]
+        frame, targets, matrix = frame.filter(labelled), targets.drop_nulls(), encode(features, values)
+        y, classes = _classes(frame[target], targets) if are_classes else (targets.to_numpy(), None)
+        numbers = _groups(matrix, values, _given_groups(frame[groups], conventions) if groups else None, notes)
+    if classes and targets.dtype == pl.Float64 and len(classes) > 2 and task == "auto":
+        notes.append(f"The {len(classes)} whole numbers in {target!r} are taken as classes. If not, give --task number.")
+    id_column, ids = row_names(frame, columns) or (None, None)
+    rows = labelled.arg_true().to_numpy().astype(np.int64) + 1
+    return Training(
+        table.name, target, columns, features, conventions, matrix, y, classes, numbers, rows, id_column, ids, notes
+    )

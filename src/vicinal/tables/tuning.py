@@ -1,0 +1,74 @@
+"""Choosing k, the weights and the metric for a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vicinal.estimators.classifiers import KNeighborsClassifier
+from vicinal.estimators.regressors import KNeighborsRegressor
+from vicinal.estimators.selection import KNeighborsClassifierCV, KNeighborsRegressorCV
+from vicinal.runtime.pointers import Array
+
+MOST_NEIGHBOURS = 50
+METRIC_ROWS = 10_000  # a larger table picks its metric on a sample, as each metric costs a search of all pairs
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A k-NN model's settings, and the leave-one-out score of each k with those weights and that metric."""
+
+    k: int
+    weights: str
+    metric: str
+    scores: Array
+
+    def __str__(self) -> str:
+        return f"k={self.k}, {self.metric}, {self.weights} weights"
+
+    def estimator(self, for_classes: bool, device: str) -> Any:
+        kind = KNeighborsClassifier if for_classes else KNeighborsRegressor
+        return kind(self.k, weights=self.weights, metric=self.metric, device=device)
+
+
+def _search(
+    kind: type, rows: Array, X: Array, y: Array, groups: Array, row_weights: Array | None, k: int | None, **options: Any
+) -> Choice:
+    search = kind(k or MOST_NEIGHBOURS, **options)
+    search.fit(X[rows], y[rows], groups[rows], None if row_weights is None else row_weights[rows])
+    results = search.cv_results_
+    ks, scores = results["param_n_neighbors"], results["mean_test_score"]
+    if k and k > ks.max():
+        raise ValueError(f"k is {k}, but only {ks.max()} rows remain when one is left out with its repeats and group")
+    eligible = np.flatnonzero(ks == k) if k else np.arange(len(ks))
+    # Of equal scores the largest k wins, since its probabilities are the finest.
+    best = results["params"][eligible[np.lexsort((-ks[eligible], -scores[eligible].round(12)))[0]]]
+    alike = (results["param_weights"] == best["weights"]) & (results["param_metric"] == best["metric"])
+    return Choice(int(best["n_neighbors"]), best["weights"], best["metric"], scores[alike])
+
+
+def choose(
+    X: Array,
+    y: Array,
+    groups: Array,
+    for_classes: bool,
+    *,
+    device: str,
+    k: int | None = None,
+    metric: str | None = None,
+    weights: str | None = None,
+    row_weights: Array | None = None,
+    scoring: Callable[..., float] | None = None,
+) -> Choice:
+    """Choose whichever of `k`, `metric` and `weights` are not given."""
+    if k and metric and weights:
+        return Choice(k, weights, metric, np.empty(0))
+    kind = KNeighborsClassifierCV if for_classes else KNeighborsRegressorCV
+    metrics = [metric] if metric else ["euclidean", "manhattan"] if device == "cpu" else ["euclidean"]
+    options = {"weights": [weights] if weights else ["uniform", "distance"], "scoring": scoring, "device": device}
+    everyone = np.arange(len(y))
+    if len(metrics) > 1 and len(y) > 2 * METRIC_ROWS:
+        sample = np.sort(np.random.default_rng(0).permutation(len(y))[:METRIC_ROWS])
+        metrics = [_search(kind, sample, X, y, groups, row_weights, k, metrics=metrics, **options).metric]
+    return _search(kind, everyone, X, y, groups, row_weights, k, metrics=metrics, **options)
