@@ -29,8 +29,7 @@ from .inputs import PackedBits as PackedBits
 from .measure import pairwise_distances as pairwise_distances
 from .storage import load as load
 from .storage import save as save
-
-__all__: list[str]from .tables.drift import TableWarning as TableWarning
+from .tables.drift import TableWarning as TableWarning
 from .tables.evaluation import Evaluation as Evaluation
 from .tables.evaluation import evaluate as evaluate
 from .tables.fitting import fit_table as fit_table
@@ -39,4 +38,5 @@ from .tables.model import TableModel as TableModel
 from .tables.table import Table as Table
 from .tables.writing import write_table as write_table
 
+__all__: list[str]
 __version__: str

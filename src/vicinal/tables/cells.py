@@ -10,7 +10,7 @@ SPREADSHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
 NO_QUANTITY = ["none", "nil", "unknown", "n.d.", "-", "--", "–", "—", ".", "..", "inf", "-inf", "infinity", "-infinity"]
 CURRENCY = "[$€£¥₹]"
 NUMBER_PATTERNS = {
-    mark: rf"^[-+]?(\d*|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?(e[-+]?\d+)?$"
+    mark: rf"^[-+]?(\d*|[1-9]\d{{0,2}}([{group} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?(e[-+]?\d+)?$"
     for mark, group in (".,", ",.")
 }
 CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
@@ -95,7 +95,11 @@ def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
         text = column.cast(pl.String)
         settled = numbers is not None and (point_is_decimal or not text.str.contains(".", literal=True).any())
         # The cast alone is many times quicker, and is enough if all that it left are missing values.
-        if numbers is None or not settled or quantity_text(text.filter(numbers.is_null()).unique(), conventions).count():
+        if (
+            numbers is None
+            or not settled
+            or quantity_text(text.filter(numbers.is_null()).unique(), conventions).count()
+        ):
             numbers = _written_numbers(quantity_text(text, conventions), conventions)
     assert numbers is not None
     codes = pl.Series(conventions.missing or [], dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()

@@ -66,13 +66,13 @@ class Column:
         return numbers if self.missing_code is None else numbers.replace(self.missing_code, None)
 
 
-def unreadable_rows(written: pl.Series, values: pl.Series, conventions: Conventions) -> Array:
+def unreadable_rows(written: pl.Series, values: pl.Series, kind: str, conventions: Conventions) -> Array:
     """The positions of cells that hold something, but no quantity of the column's kind."""
     rows = values.is_null().arg_true()
     if written.dtype != pl.String or rows.is_empty():
         return np.empty(0, np.int64)
     text = cells.quantity_text(written[rows], conventions)
-    is_code = text.str.contains(r"^-?\d+([.,]0*)?$") & (values.name == "number")
+    is_code = text.str.contains(r"^-?\d+([.,]0*)?$") & (kind == "number")
     return rows.filter((~is_code).fill_null(False)).to_numpy()
 
 
@@ -90,7 +90,7 @@ def _quantity(written: pl.Series, conventions: Conventions) -> tuple[Column, pl.
             values, order = cells.read_dates(written, conventions)
         else:
             values = Column(name, kind).read(written, conventions)
-        strays = len(unreadable_rows(written, values.alias(kind), conventions))
+        strays = len(unreadable_rows(written, values, kind, conventions))
         if values.count() and strays <= max((1 - MOSTLY) * (values.count() + strays), values.count() > 3):
             return Column(name, kind, date_order=order), values
     return None
@@ -142,7 +142,7 @@ def _as_category(written: pl.Series, conventions: Conventions, keep: bool) -> Co
 
 
 def _as_quantity(column: Column, written: pl.Series, values: pl.Series, conventions: Conventions, keep: bool) -> Column:
-    strays = unreadable_rows(written, values.alias(column.kind), conventions)
+    strays = unreadable_rows(written, values, column.kind, conventions)
     if column.missing_code is not None:
         values = values.replace(column.missing_code, None)
     numbers = values.drop_nulls().to_numpy()
@@ -167,11 +167,15 @@ def _as_quantity(column: Column, written: pl.Series, values: pl.Series, conventi
 
 def describe_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[str]) -> list[Column]:
     """Those in `keep` are used even if they look like an ID, free text or a constant."""
-    supported = [written for written in frame if not (written.dtype.is_nested() or written.dtype in (pl.Binary, pl.Object))]
+    supported = [
+        written for written in frame if not (written.dtype.is_nested() or written.dtype in (pl.Binary, pl.Object))
+    ]
     supported = [written.to_physical() if written.dtype == pl.Duration else written for written in supported]
     quantities = {written.name: found for written in supported if (found := _quantity(written, conventions))}
     if conventions.missing is None:
-        codes = {name: _possible_code(values) for name, (column, values) in quantities.items() if column.kind == "number"}
+        codes = {
+            name: _possible_code(values) for name, (column, values) in quantities.items() if column.kind == "number"
+        }
         votes = Counter(codes.values())
         for name, code in codes.items():
             # In one or two columns, a lone low value could be real: a stake that was lost, say.

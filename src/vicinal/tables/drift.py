@@ -74,7 +74,7 @@ class Watch:
                 tally.add_strange(written.filter(~series.is_in([*column.categories, *column.rare, ""])))
                 continue
             tally.counts["known"] += series.count()
-            tally.add_strange(written[unreadable_rows(written, series.alias(column.kind), conventions)])
+            tally.add_strange(written[unreadable_rows(written, series, column.kind, conventions)])
             if extent := self.extents.get(column.name):
                 numbers = series.drop_nulls().to_numpy()
                 logs, margin = _log_sizes(numbers), (extent.high - extent.low) / 4

@@ -9,7 +9,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import Ridge
 from tqdm import tqdm
 
-import vicinal
+from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_bayes_error, fold_numbers
+from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.runtime.pointers import Array
 from vicinal.tables.columns import Column
 from vicinal.tables.features import Scaling
@@ -19,7 +20,6 @@ from vicinal.tables.suspects import Suspect, find_suspects
 from vicinal.tables.training import Training, prepare
 from vicinal.tables.tuning import Choice, choose
 
-FOLDS = 5
 ALL_FOLDS_ROWS = 20_000  # beyond this, one fold alone measures accuracy to about a point
 LEAST_ROWS = 10
 
@@ -65,7 +65,8 @@ class Evaluation:
         The model with the best held-out score.
     confusion : ndarray or None
         Of the best model: a row for each true class, and a column for each predicted one.
-    bayes_error : result of `estimate_bayes_error`, or None
+    bayes_error : BayesErrorEstimate or None
+        None for a numeric target, or fewer than ten groups.
     suspects : list of Suspect
         Rows that are probably mislabelled.
     features, targets, truth : ndarray
@@ -83,7 +84,7 @@ class Evaluation:
     models: dict[str, Result] = field(repr=False)
     best: str
     confusion: Array | None = field(repr=False)
-    bayes_error: Any = field(repr=False)
+    bayes_error: BayesErrorEstimate | None = field(repr=False)
     suspects: list[Suspect] = field(repr=False)
     features: Array = field(repr=False)
     targets: Array = field(repr=False)
@@ -95,23 +96,23 @@ class Evaluation:
         def plain(intervals: dict[str, Interval]) -> dict[str, Any]:
             return {name: asdict(interval) for name, interval in intervals.items()}
 
-        bayes = self.bayes_error
         return {
             **{name: getattr(self, name) for name in ("target", "rows", "held_out", "classes", "notes", "best")},
-            "columns": [{"name": each.name, "kind": each.kind, "used": each.used, "note": each.note} for each in self.columns],
+            "columns": [
+                {"name": each.name, "kind": each.kind, "used": each.used, "note": each.note} for each in self.columns
+            ],
             "choice": {name: getattr(self.choice, name) for name in ("k", "metric", "weights")},
             "models": {
                 name: plain(result.scores) | ({"recall": plain(result.recall)} if self.classes else {})
                 for name, result in self.models.items()
             },
             "confusion": None if self.confusion is None else self.confusion.tolist(),
-            "bayes_error": bayes and {name: getattr(bayes, name) for name in ("estimate", "low", "high", "warning")},
+            "bayes_error": self.bayes_error and asdict(self.bayes_error),
             "suspects": list(map(asdict, self.suspects)),
         }
 
 
 def _folds(training: Training, seed: int) -> Array:
-    """Each row's fold. Groups are dealt out in turn, class by class, so that folds are alike."""
     groups = training.groups
     count = int(groups.max()) + 1
     if len(groups) < LEAST_ROWS or count < 3:
@@ -119,10 +120,15 @@ def _folds(training: Training, seed: int) -> Array:
             f"{training.source}: an evaluation needs at least {LEAST_ROWS} rows in 3 unrelated groups, "
             f"but there are {len(groups)} in {count}"
         )
-    firsts = np.unique(groups, return_index=True)[1]
-    strata = training.y[firsts] if training.classes else np.zeros(count)
-    order = np.lexsort((np.random.default_rng(seed).random(count), np.bincount(groups), strata))
-    return (np.argsort(order) % FOLDS)[groups]
+    return fold_numbers(training.y if training.classes else np.zeros(len(groups)), groups, np.random.default_rng(seed))
+
+
+def _bayes_error(training: Training, X: Array, seed: int) -> BayesErrorEstimate | None:
+    if training.classes is None or training.groups.max() + 1 < LEAST_GROUPS:
+        return None
+    if training.repeats_by_chance:  # the estimate joins equal rows; a little noise parts them and changes no error
+        X = X + np.random.default_rng(seed).normal(0, 1e-6, X.shape)
+    return estimate_bayes_error(X, training.y, training.groups, seed)
 
 
 def _predict_fold(training: Training, test: Array, device: str) -> dict[str, Array]:
@@ -137,7 +143,7 @@ def _predict_fold(training: Training, test: Array, device: str) -> dict[str, Arr
         models["linear"] = Ridge(1e-3)  # just enough to cope with columns that copy each other
     else:
         for name, covariance in COVARIANCES.items():
-            models[name] = vicinal.GaussianBayesClassifier(covariance=covariance) if np.ptp(y) else baseline
+            models[name] = GaussianBayesClassifier(covariance=covariance) if np.ptp(y) else baseline
     return {name: model.fit(X, y).predict(Q) for name, model in models.items()}
 
 
@@ -212,7 +218,7 @@ def evaluate(
         X = Scaling.of(training.features, training.matrix).apply(training.matrix)
         choice = step(choose(X, y, training.groups, classes is not None, device=device))
         suspects = step(find_suspects(training, X, device))
-        bayes_error = step(classes and vicinal.estimate_bayes_error(X, y, training.groups, random_state=random_state))
+        bayes_error = step(_bayes_error(training, X, random_state))
     confusion = None
     if classes:
         best = max(models, key=lambda name: models[name].scores["accuracy"].value)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import vicinal
+from vicinal.bayes.decision import checked_priors
+from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.base import check_choice, check_count
 from vicinal.runtime.pointers import Array
 from vicinal.tables.drift import Extent
@@ -34,10 +35,9 @@ def _prior_list(priors: Mapping[Any, float] | str, classes: list[str]) -> Array:
     given = {_class_position(name, classes): float(prior) for name, prior in priors.items()}
     if absent := [name for position, name in enumerate(classes) if position not in given]:
         raise ValueError(f"Each class needs a prior, but {absent[0]!r} has none")
-    values = np.array([given[position] for position in range(len(classes))])
-    if not (values > 0).all() or abs(values.sum() - 1) > 1e-6:
-        raise ValueError(f"Priors must be positive and sum to 1, but are {', '.join(f'{each:g}' for each in values)}")
-    return values / values.sum()
+    if 0 in given.values():
+        raise ValueError("A prior must be above 0. To rule a class out, remove its rows")
+    return checked_priors([given[position] for position in range(len(classes))], np.ones(len(classes)))
 
 
 def _cost_matrix(costs: Mapping[tuple[Any, Any], float], classes: list[str]) -> Array:
@@ -70,7 +70,12 @@ def _far_from_neighbours(estimator: Any, X: Array) -> float:
 
 
 def _neighbours_model(
-    build: Callable[..., TableModel], training: Training, X: Array, priors: Array | None, costs: Array | None, **options: Any
+    build: Callable[..., TableModel],
+    training: Training,
+    X: Array,
+    priors: Array | None,
+    costs: Array | None,
+    **options: Any,
 ) -> TableModel:
     y, for_classes = training.y, training.classes is not None
     row_weights = None if priors is None else (priors * len(y) / np.bincount(y))[y]
@@ -159,7 +164,7 @@ def fit_table(
     if model == "knn":
         options = {"k": k, "metric": metric, "weights": weights, "device": device}
         return _neighbours_model(build, training, X, prior_list, cost_matrix, **options)
-    estimator = vicinal.GaussianBayesClassifier(covariance=COVARIANCES[model], priors=prior_list, costs=cost_matrix)
+    estimator = GaussianBayesClassifier(covariance=COVARIANCES[model], priors=prior_list, costs=cost_matrix)
     return build(
         description=f"Gaussian, {COVARIANCES[model]} covariance",
         estimator=estimator.fit(X, training.y),

@@ -9,7 +9,17 @@ from typing import Any
 
 import polars as pl
 
-from vicinal.tables.layout import BLANK, SAMPLE_ROWS, Layout, Row, distinct_names, filled, find_layout, find_separator, split_rows
+from vicinal.tables.layout import (
+    BLANK,
+    SAMPLE_ROWS,
+    Layout,
+    Row,
+    distinct_names,
+    filled,
+    find_layout,
+    find_separator,
+    split_rows,
+)
 
 BLOCK_BYTES = 2**22
 BLOCK_CELLS = 2**20

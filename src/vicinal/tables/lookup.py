@@ -25,7 +25,9 @@ Found = tuple[Array, Array, Array]  # for each neighbour: its query, its row, an
 
 
 def _is_array(source: Any) -> bool:
-    return isinstance(source, np.ndarray) or (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy")
+    return isinstance(source, np.ndarray) or (
+        isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npy"
+    )
 
 
 def _mapped(source: Any) -> Array:
@@ -60,16 +62,24 @@ class _Rows:
     ids: pl.Series | None = None
 
 
-def _table_rows(data: Any, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]) -> tuple[_Rows, Iterator[_Rows]]:
+def _table_rows(
+    data: Any, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]
+) -> tuple[_Rows, Iterator[_Rows]]:
     table = as_table(data)
     frame = table.read()
-    ignore, keep = ([find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep))
+    ignore, keep = (
+        [find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep)
+    )
     with table.naming_errors():
         conventions = table.conventions.learn(frame)
         columns = describe_columns(frame.drop(ignore), conventions, keep)
         # A column that is constant here still counts towards an angle, or a distance from a query that differs in it.
         constants = frame.select(pl.nth(frame.columns.index(each.name)) for each in columns if each.kind == "constant")
-        numeric = {each.name: each for each in describe_columns(constants, conventions, constants.columns) if each.kind == "number"}
+        numeric = {
+            each.name: each
+            for each in describe_columns(constants, conventions, constants.columns)
+            if each.kind == "number"
+        }
         columns = [each if scale else numeric.get(each.name, each) for each in columns]
         if not (features := [each for each in columns if each.used]):
             raise ValueError("no column is left to search by. Use one anyway with --keep")
@@ -79,7 +89,9 @@ def _table_rows(data: Any, queries: Any, scale: bool, ignore: Sequence[str], kee
         warnings.warn(message, TableWarning, stacklevel=3)
     scaling, (id_column, ids) = Scaling.of(features, matrix, scale), row_names(frame, columns) or (None, None)
     stored = _Rows(scaling.apply(matrix), 1, None if ids is None else pl.Series(ids.tolist()))
-    return stored, iter([_Rows(None, 1, stored.ids)]) if queries is None else _query_rows(queries, features, scaling, id_column)
+    return stored, iter([_Rows(None, 1, stored.ids)]) if queries is None else _query_rows(
+        queries, features, scaling, id_column
+    )
 
 
 def _query_rows(queries: Any, features: list[Column], scaling: Scaling, id_column: str | None) -> Iterator[_Rows]:
@@ -144,7 +156,11 @@ def search_batches(
         stored, parts = _Rows(_mapped(data), 0), iter([_Rows(None if queries is None else _mapped(queries), 0)])
     index = Index(stored.values, metric, copy=False, **options)
     for part in parts:
-        answers = _nearest(index, part.values, k) if k is not None else _within(index, stored.values, part.values, radius or 0)
+        answers = (
+            _nearest(index, part.values, k)
+            if k is not None
+            else _within(index, stored.values, part.values, radius or 0)
+        )
         for numbers, rows, distances in answers:
             ranks = np.arange(len(numbers)) - np.searchsorted(numbers, numbers) + 1
             found = {"query": numbers + part.first_number, "rank": ranks, "row": rows + stored.first_number}

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from vicinal.bayes.estimate import _wilson
 from vicinal.runtime.pointers import Array
-
-Z = 1.959963984540054
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,7 @@ def proportion(hits: Array, groups: Array) -> Interval:
     """Wilson's interval, for as many independent rows as would vary this much."""
     share, (variance, group_count) = float(hits.mean()), _variance_of_mean(hits.astype(float), groups)
     count = min(share * (1 - share) / variance, len(hits)) if variance > 1e-20 else group_count
-    middle, half = share + Z**2 / (2 * count), Z * (share * (1 - share) / count + (Z / (2 * count)) ** 2) ** 0.5
-    low, high = ((middle + side * half) / (1 + Z**2 / count) for side in (-1, 1))
+    low, high = map(float, _wilson(share, count))
     return Interval(share, min(max(low, 0.0), share), max(min(high, 1.0), share))
 
 

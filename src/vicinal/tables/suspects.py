@@ -74,7 +74,10 @@ def find_suspects(training: Training, X: Array, device: str) -> list[Suspect]:
     k = min(NEIGHBOURS, len(y) - int(np.bincount(training.groups).max()))
     theirs = y[nearest_outside_group(Index(X, device=device), training.groups, k)[1]]
     found = _wrong_numbers(y, theirs) if training.classes is None else _wrong_classes(y, theirs, training.classes)
+    # A row that is largely filled in with medians has neighbours that say little about it.
+    is_known = np.isnan(training.matrix).sum(axis=1) <= len(training.features) / 4
     return [
         Suspect(int(training.rows[row]), None if ids is None else ids[row], given, suggested, evidence)
         for row, given, suggested, evidence in found
+        if is_known[row]
     ]

@@ -34,8 +34,8 @@ class Training:
     y: Array
     classes: list[str] | None
     groups: Array
+    repeats_by_chance: bool
     rows: Array  # their numbers in the table, from 1
-    id_column: str | None
     ids: Array | None
     notes: list[str]
 
@@ -48,7 +48,8 @@ def _classes(written: pl.Series, keys: pl.Series) -> tuple[Array, list[str]]:
     else:
         spellings = pl.DataFrame({"key": keys, "name": as_text(written)}).group_by("key", "name").len()
         commonest = spellings.sort(["key", "len", "name"], descending=[False, True, False])
-        order, names = (commonest := commonest.unique("key", keep="first", maintain_order=True))["key"], commonest["name"].to_list()
+        commonest = commonest.unique("key", keep="first", maintain_order=True)
+        order, names = commonest["key"], commonest["name"].to_list()
     if len(names) > min(MOST_CLASSES, max(len(keys) / 2, MOST_NUMBERED_CLASSES)):
         raise ValueError(
             f"the target {written.name!r} has {len(names):,} different values in {len(keys):,} rows: "
@@ -65,13 +66,13 @@ def _target_values(column: Column, written: pl.Series, conventions: Conventions,
         return category_keys(written, conventions), True
     numbers = column.read(written, conventions) if column.kind == "number" else read_numbers(written, conventions)
     distinct = numbers.drop_nulls().unique()
-    few = len(distinct) <= min(MOST_NUMBERED_CLASSES, max(numbers.count() / 5, 2)) and not (distinct % 1).any()
+    few = len(distinct) <= min(MOST_NUMBERED_CLASSES, max(numbers.count() / 5, 2)) and (distinct % 1 == 0).all()
     are_classes = task == "classes" or (task == "auto" and few)
-    if len(strays := unreadable_rows(written, numbers.alias("number"), conventions)):
+    if len(strays := unreadable_rows(written, numbers, "number", conventions)):
         if are_classes:  # such as 1, 2 and "3+"
             return category_keys(written, conventions), True
         raise ValueError(
-            f"the target {column.name!r} holds {written.cast(pl.String)[int(strays[0])][:30]!r} in row {strays[0] + 1}, "
+            f"the target {column.name!r} holds {written[int(strays[0])][:30]!r} in row {strays[0] + 1}, "
             "which is not a number. Correct it, or give --task classes"
         )
     return numbers, are_classes
@@ -83,7 +84,7 @@ def _given_groups(written: pl.Series, conventions: Conventions) -> Array:
     return np.where(numbers > 0, numbers, -np.arange(len(numbers)))
 
 
-def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: list[str]) -> Array:
+def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: list[str]) -> tuple[Array, bool]:
     combinations = math.prod(series.n_unique() for series in values)
     # With a few coarse columns, equal rows are different cases, and holding them all out would test extrapolation.
     by_chance = combinations <= len(matrix) / 2 or (len(values) > 1 and combinations <= len(matrix))
@@ -94,7 +95,7 @@ def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: 
         notes.append(f"The columns allow only {combinations:,} different rows, so equal rows count as separate cases.")
     elif given is None and repeats:
         notes.append(f"Rows that repeat another row's features stay on its side of every split: {repeats:,}.")
-    return groups
+    return groups, by_chance
 
 
 def prepare(
@@ -105,7 +106,9 @@ def prepare(
     frame = table.read()
     target = find_column(target, frame.columns, table.name)
     groups = None if groups is None else find_column(groups, frame.columns, table.name)
-    ignore, keep = ([find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep))
+    ignore, keep = (
+        [find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep)
+    )
     if target in (groups, *ignore):
         raise ValueError(f"The target {target!r} cannot also be ignored or give the groups")
     notes, unused = list(table.notes), [*ignore, *([groups] if groups else [])]
@@ -130,11 +133,27 @@ def prepare(
         values = [series.filter(labelled) for series in read_columns(features, frame, conventions)]
         frame, targets, matrix = frame.filter(labelled), targets.drop_nulls(), encode(features, values)
         y, classes = _classes(frame[target], targets) if are_classes else (targets.to_numpy(), None)
-        numbers = _groups(matrix, values, _given_groups(frame[groups], conventions) if groups else None, notes)
+        numbers, by_chance = _groups(
+            matrix, values, _given_groups(frame[groups], conventions) if groups else None, notes
+        )
     if classes and targets.dtype == pl.Float64 and len(classes) > 2 and task == "auto":
-        notes.append(f"The {len(classes)} whole numbers in {target!r} are taken as classes. If not, give --task number.")
-    id_column, ids = row_names(frame, columns) or (None, None)
+        notes.append(
+            f"The {len(classes)} whole numbers in {target!r} are taken as classes. If not, give --task number."
+        )
+    _, ids = row_names(frame, columns) or (None, None)
     rows = labelled.arg_true().to_numpy().astype(np.int64) + 1
     return Training(
-        table.name, target, columns, features, conventions, matrix, y, classes, numbers, rows, id_column, ids, notes
+        source=table.name,
+        target=target,
+        columns=columns,
+        features=features,
+        conventions=conventions,
+        matrix=matrix,
+        y=y,
+        classes=classes,
+        groups=numbers,
+        repeats_by_chance=by_chance,
+        rows=rows,
+        ids=ids,
+        notes=notes,
     )

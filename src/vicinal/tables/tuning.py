@@ -1,7 +1,7 @@
 """Choosing k, the weights and the metric for a table."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,13 @@ METRIC_ROWS = 10_000  # a larger table picks its metric on a sample, as each met
 
 @dataclass(frozen=True)
 class Choice:
-    """A k-NN model's settings, and the leave-one-out score of each k with those weights and that metric."""
+    """A k-NN model's settings, and the fitted search that scored them."""
 
     k: int
     weights: str
     metric: str
-    scores: Array
+    search: Any = field(default=None, repr=False)
+    position: int = 0  # among the search's results
 
     def __str__(self) -> str:
         return f"k={self.k}, {self.metric}, {self.weights} weights"
@@ -43,9 +44,9 @@ def _search(
         raise ValueError(f"k is {k}, but only {ks.max()} rows remain when one is left out with its repeats and group")
     eligible = np.flatnonzero(ks == k) if k else np.arange(len(ks))
     # Of equal scores the largest k wins, since its probabilities are the finest.
-    best = results["params"][eligible[np.lexsort((-ks[eligible], -scores[eligible].round(12)))[0]]]
-    alike = (results["param_weights"] == best["weights"]) & (results["param_metric"] == best["metric"])
-    return Choice(int(best["n_neighbors"]), best["weights"], best["metric"], scores[alike])
+    position = int(eligible[np.lexsort((-ks[eligible], -scores[eligible].round(12)))[0]])
+    best = results["params"][position]
+    return Choice(int(best["n_neighbors"]), best["weights"], best["metric"], search, position)
 
 
 def choose(
@@ -63,7 +64,7 @@ def choose(
 ) -> Choice:
     """Choose whichever of `k`, `metric` and `weights` are not given."""
     if k and metric and weights:
-        return Choice(k, weights, metric, np.empty(0))
+        return Choice(k, weights, metric)
     kind = KNeighborsClassifierCV if for_classes else KNeighborsRegressorCV
     metrics = [metric] if metric else ["euclidean", "manhattan"] if device == "cpu" else ["euclidean"]
     options = {"weights": [weights] if weights else ["uniform", "distance"], "scoring": scoring, "device": device}

@@ -1,0 +1,93 @@
+"""The report's pictures, as SVG."""
+
+import copy
+import io
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from sklearn.decomposition import PCA
+
+from vicinal.cli.sections import MODEL_NAMES
+from vicinal.plot import error_against_k
+from vicinal.tables.evaluation import Evaluation
+from vicinal.tables.writing import printable
+
+MOST_DOTS = 1500
+MOST_COLOURS = 10
+# The browser draws the letters, so every script shows, and a dollar sign in a label starts no formula.
+STYLE = {"svg.fonttype": "none", "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def _label(text: str) -> str:
+    return " " + printable(text)[:28]  # the space keeps a legend from hiding a name that starts with an underscore
+
+
+def _sample(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)[:MOST_DOTS]
+
+
+def _models(evaluation: Evaluation, ax: Axes) -> None:
+    for name, result in evaluation.models.items():
+        score = result.scores["accuracy" if evaluation.classes else "rmse"]
+        label, colour = MODEL_NAMES[name].removesuffix(" covariance"), "C0" if name == evaluation.best else "0.45"
+        ax.plot([score.low, score.high], [label, label], color=colour)
+        ax.plot([score.value], [label], "o", color=colour)
+    if found := evaluation.bayes_error:
+        ax.axvspan(1 - found.high, 1 - found.low, color="C2", alpha=0.15, linewidth=0)
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlabel("held-out accuracy" if evaluation.classes else "held-out RMSE")
+    ax.margins(y=0.15)
+    ax.invert_yaxis()
+
+
+def _choice_of_k(evaluation: Evaluation, ax: Axes) -> None:
+    choice, search = evaluation.choice, copy.copy(evaluation.choice.search)
+    search.n_neighbors_, search.best_index_ = choice.k, choice.position  # a tie may have gone another way
+    error_against_k(search, ax=ax)
+
+
+def _map_of_rows(evaluation: Evaluation, ax: Axes) -> None:
+    rows = _sample(evaluation.rows)
+    padded = np.c_[evaluation.features[rows], np.zeros(len(rows))]  # a lone column still makes a plane
+    points, targets = PCA(2, random_state=0).fit_transform(padded), evaluation.targets[rows]
+    if not evaluation.classes:
+        dots = ax.scatter(points[:, 0], points[:, 1], c=targets, s=10, linewidths=0)
+        ax.figure.colorbar(dots, label=_label(evaluation.target))
+    else:
+        names, largest = list(evaluation.classes), np.argsort(-np.bincount(targets), kind="stable")[:MOST_COLOURS]
+        ax.scatter(*points[~np.isin(targets, largest)].T, s=10, linewidths=0, color="0.8")
+        for position in np.sort(largest):
+            ax.scatter(*points[targets == position].T, s=12, linewidths=0, alpha=0.7, label=_label(names[position]))
+        ax.legend(fontsize="small", markerscale=1.5)
+    ax.set(xlabel="first principal component", ylabel="second principal component")
+
+
+def _predicted_against_true(evaluation: Evaluation, ax: Axes) -> None:
+    rows = _sample(evaluation.held_out)
+    ax.scatter(evaluation.truth[rows], evaluation.models[evaluation.best].predictions[rows], s=10, alpha=0.5, lw=0)
+    ax.axline((evaluation.truth.mean(),) * 2, slope=1, color="0.3", linewidth=0.8)
+    ax.set(xlabel=_label(evaluation.target), ylabel="prediction")
+
+
+def _svg(draw: Callable[[Evaluation, Axes], None], evaluation: Evaluation) -> bytes:
+    with rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure, file = Figure(figsize=(5.4, 3.6), layout="constrained"), io.BytesIO()
+        draw(evaluation, figure.add_subplot())
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
+
+
+def charts(evaluation: Evaluation) -> Iterator[tuple[str, bytes]]:
+    """Each picture, after its caption."""
+    band = " The band is the best that any classifier could reach." if evaluation.bayes_error else ""
+    yield f"The models, with 95% intervals.{band}", _svg(_models, evaluation)
+    yield "The choice of k, the metric and the weights.", _svg(_choice_of_k, evaluation)
+    yield "The rows, along the two directions in which they vary most.", _svg(_map_of_rows, evaluation)
+    if not evaluation.classes:
+        yield f"{MODEL_NAMES[evaluation.best]} on held-out rows.", _svg(_predicted_against_true, evaluation)

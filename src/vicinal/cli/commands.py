@@ -1,0 +1,219 @@
+"""The commands. Each imports what it needs as it runs, so that `--help` is quick."""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option, Typer
+
+import vicinal
+from vicinal.cli import options as shared
+from vicinal.cli.options import check_output, open_table, plain_messages
+
+app = Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"vicinal {vicinal.__version__}")
+        raise Exit
+
+
+@app.callback(context_settings={"help_option_names": ["--help", "-h"]})
+def main(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Exact nearest neighbours and Bayes decisions, for tables."""
+
+
+def _evaluate(table: Any, target: str, report: Path | None, as_json: bool = False, **options: Any) -> None:
+    from vicinal.cli.terminal import show_evaluation
+    from vicinal.storage import replacing
+
+    with ExitStack() as stack:
+        draft = stack.enter_context(replacing(report)) if report else None
+        evaluation = vicinal.evaluate(table, target, progress=sys.stderr.isatty(), **options)
+        if draft:
+            from vicinal.cli.report import html_report
+
+            draft.write_text(html_report(evaluation), "utf-8", "replace")
+    print(json.dumps(evaluation.to_dict(), indent=2)) if as_json else show_evaluation(evaluation)
+
+
+def _emit(frames: Iterable[Any], output: Path | None) -> None:
+    from tqdm import tqdm
+
+    from vicinal.tables.writing import write_table, write_text
+
+    def counted() -> Iterable[Any]:
+        hidden = not sys.stderr.isatty() or (output is None and sys.stdout.isatty())
+        with tqdm(unit=" rows", unit_scale=True, leave=False, disable=hidden) as bar:
+            for frame in frames:
+                bar.update(frame.height)
+                yield frame
+
+    write_table(counted(), output) if output else write_text(counted(), sys.stdout.buffer)
+
+
+@app.command()
+@plain_messages()
+def evaluate(
+    table: shared.TableFile,
+    target: shared.Target,
+    as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+    report: shared.Report = None,
+    task: shared.Task = "auto",
+    groups: shared.Groups = None,
+    ignore: shared.Ignore = None,
+    keep: shared.Keep = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits.")] = 0,
+    device: shared.Device = "cpu",
+    separator: shared.Separator = None,
+    encoding: shared.Encoding = None,
+    header_row: shared.HeaderRow = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+    dates: shared.Dates = None,
+    missing: shared.Missing = None,
+) -> None:
+    """Find out how well a column can be predicted."""
+    check_output(report, table)
+    columns = {"task": task, "groups": groups, "ignore": ignore or [], "keep": keep or []}
+    _evaluate(open_table(table, locals()), target, report, as_json, **columns, random_state=seed, device=device)
+
+
+@app.command()
+@plain_messages()
+def fit(
+    table: shared.TableFile,
+    target: shared.Target,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to save the model in.")],
+    model: Annotated[
+        Literal["knn", "gaussian", "gaussian-shared", "gaussian-diagonal"], Option(help="What to fit.")
+    ] = "knn",
+    k: Annotated[int | None, Option("-k", "--k", metavar="N", min=1, help="Neighbours. [default: tuned]")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="[default: tuned]")] = None,
+    weights: Annotated[
+        Literal["uniform", "distance", "gaussian", "triangular"] | None, Option(help="[default: tuned]")
+    ] = None,
+    prior: Annotated[
+        list[str] | None, Option(metavar="CLASS=SHARE", help="One for each class, or just 'equal'.")
+    ] = None,
+    cost: Annotated[
+        list[str] | None, Option(metavar="TRUE:PREDICTED=COST", help="Of one kind of mistake; others cost 1.")
+    ] = None,
+    task: shared.Task = "auto",
+    groups: shared.Groups = None,
+    ignore: shared.Ignore = None,
+    keep: shared.Keep = None,
+    device: shared.Device = "cpu",
+    separator: shared.Separator = None,
+    encoding: shared.Encoding = None,
+    header_row: shared.HeaderRow = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+    dates: shared.Dates = None,
+    missing: shared.Missing = None,
+) -> None:
+    """Fit a model to a table, and save it."""
+    from vicinal.cli.terminal import show_model, working
+    from vicinal.storage import replacing
+
+    check_output(output, table)
+    settings = {"model": model, "k": k, "metric": metric, "weights": weights, "device": device}
+    decisions = {"priors": shared.parse_priors(prior), "costs": shared.parse_costs(cost)}
+    columns = {"task": task, "groups": groups, "ignore": ignore or [], "keep": keep or []}
+    options: dict[str, Any] = {**settings, **decisions, **columns}
+    with replacing(output) as draft, working("Fitting"):
+        fitted = vicinal.fit_table(open_table(table, locals()), target, **options)
+        vicinal.save(fitted, draft)
+    show_model(fitted, output)
+
+
+@app.command()
+@plain_messages()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A file from 'vicinal fit'.")],
+    table: shared.TableFile,
+    output: shared.Output = None,
+    explain: Annotated[bool, Option("--explain", help="Name each row's nearest training rows.")] = False,
+    device: shared.Device = "cpu",
+    separator: shared.Separator = None,
+    encoding: shared.Encoding = None,
+    header_row: shared.HeaderRow = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+    dates: shared.Dates = None,
+    missing: shared.Missing = None,
+) -> None:
+    """Add a saved model's predictions to a table."""
+    check_output(output, model, table)
+    fitted = vicinal.load(model, device=device)
+    if not isinstance(fitted, vicinal.TableModel):
+        raise ValueError(f"{model} holds a {type(fitted).__name__}, not a model from 'vicinal fit'")
+    if device != "cpu" and not hasattr(fitted.estimator, "device"):
+        raise ValueError(f"Only a k-NN model can use --device, but {model} holds a Gaussian one")
+    _emit(fitted.predict_batches(open_table(table, locals()), explain=explain), output)
+
+
+@app.command()
+@plain_messages()
+def search(
+    data: Annotated[Path, Argument(metavar="DATA", help="A table or a .npy file.")],
+    queries: Annotated[Path | None, Argument(metavar="[QUERIES]", help="By default, each row of DATA.")] = None,
+    k: Annotated[int | None, Option("-k", "--k", metavar="N", min=1, help="Find this many neighbours.")] = None,
+    radius: Annotated[float | None, Option(metavar="R", min=0, help="Find all within this distance.")] = None,
+    output: shared.Output = None,
+    metric: Annotated[str, Option(metavar="NAME", help="Such as manhattan or cosine.")] = "euclidean",
+    scale: Annotated[
+        bool | None, Option(help="Standardise a table's numbers. [default: for Euclidean and like metrics]")
+    ] = None,
+    memory_limit: Annotated[str | None, Option(metavar="SIZE", help="For the index, such as 1GB.")] = None,
+    ignore: shared.Ignore = None,
+    keep: shared.Keep = None,
+    device: shared.Device = "cpu",
+    separator: shared.Separator = None,
+    encoding: shared.Encoding = None,
+    header_row: shared.HeaderRow = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+    dates: shared.Dates = None,
+    missing: shared.Missing = None,
+) -> None:
+    """List the nearest rows of a table or a .npy file."""
+    check_output(output, data, queries)
+    if (k is None) == (radius is None):
+        raise ValueError("Give either -k or --radius")
+    arguments = locals()
+    sources = [
+        path if path.suffix.lower() == ".npy" else open_table(path, arguments) for path in (data, queries) if path
+    ]
+    options: dict[str, Any] = {
+        "ignore": ignore or [],
+        "keep": keep or [],
+        "memory_limit": memory_limit,
+        "device": device,
+    }
+    _emit(vicinal.search_batches(*sources, k=k, radius=radius, metric=metric, scale=scale, **options), output)
+
+
+@app.command()
+@plain_messages()
+def demo(report: shared.Report = None) -> None:
+    """Evaluate real data on breast tumours, and write a report."""
+    start = time.perf_counter()
+    from sklearn.datasets import load_breast_cancer
+
+    tumours = load_breast_cancer()
+    columns = dict(zip(tumours.feature_names.tolist(), tumours.data.T, strict=True))
+    table = vicinal.Table(columns | {"diagnosis": tumours.target_names[tumours.target]})
+    table.name = "Wisconsin breast tumours (Wolberg, Street and Mangasarian)"
+    report = report or Path(tempfile.mkdtemp(prefix="vicinal-demo-"), "report.html")
+    _evaluate(table, "diagnosis", report)
+    print(f"\nDone in {time.perf_counter() - start:.1f} s. A first run also compiles the search for this machine.")
+    print(f"Report: {report.resolve().as_uri()}")
