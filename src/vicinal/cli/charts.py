@@ -39,6 +39,7 @@ def _models(evaluation: Evaluation, ax: Axes) -> None:
         ax.plot([score.value], [label], "o", color=colour)
     if found := evaluation.bayes_error:
         ax.axvspan(1 - found.high, 1 - found.low, color="C2", alpha=0.15, linewidth=0)
+        ax.locator_params(axis="x", nbins=5)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel("held-out accuracy" if evaluation.classes else "held-out RMSE")
     ax.margins(y=0.15)

@@ -118,7 +118,7 @@ def suspects_section(evaluation: Evaluation, most: float) -> Section:
         for each in evaluation.suspects
     ]
     header = ["row", *["ID"] * has_ids, "given", "neighbours say", "evidence"]
-    remark = "Rows count from 1, below the header." if rows else "None stands out."
+    remark = "Rows count from 1, below the header. Some may be true exceptions." if rows else "None stands out."
     return _first_rows(Section("Probably mislabelled", header, rows, [remark]), most)
 
 

@@ -8,6 +8,7 @@ MISSING = ["na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "\\
 SPREADSHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 # These may well be categories, but they are no numbers.
 NO_QUANTITY = ["none", "nil", "unknown", "n.d.", "-", "--", "–", "—", ".", "..", "inf", "-inf", "infinity", "-infinity"]
+UNIT = r"^[-+−]?[\d.,]+( [\pL°][\pL/°23]{0,5}|[kmc]?[gm]|°[cf]?)$"
 CURRENCY = "[$€£¥₹]"
 NUMBER_PATTERNS = {
     mark: rf"^[-+]?(\d*|[1-9]\d{{0,2}}([{group} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?(e[-+]?\d+)?$"
@@ -55,6 +56,7 @@ def category_keys(column: pl.Series, conventions: Conventions) -> pl.Series:
     given = conventions.missing
     missing = MISSING + SPREADSHEET_ERRORS if given is None else [each.strip().lower() for each in given]
     keys = keys.set(keys.is_in(missing).fill_null(False), None)
+    keys = keys.str.replace(r"(\pL)\.$", "${1}")
     return column.replace_strict(spellings, keys, return_dtype=pl.String)
 
 
@@ -66,7 +68,10 @@ def quantity_text(column: pl.Series, conventions: Conventions) -> pl.Series:
 
 
 def _bare_numbers(text: pl.Series) -> pl.Series:
-    """Without currency and per cent signs, and with an ordinary minus for an accountant's."""
+    """Without currency and per cent signs or a unit that all share, and with a plain minus for an accountant's."""
+    units = text.str.extract(UNIT).drop_nulls()
+    if units.n_unique() == 1 and 2 * len(units) > text.count():
+        text = text.str.strip_suffix(units[0]).str.strip_chars()
     bare = text.str.to_lowercase().str.replace_all(rf" ?({CURRENCY}|%$) ?", "").str.replace("−", "-", literal=True)
     return bare.str.replace(r"^\((\d[^()]*)\)$|^(\d[\d.,]*)-$", "-${1}${2}")
 

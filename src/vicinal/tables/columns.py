@@ -73,7 +73,7 @@ def unreadable_rows(written: pl.Series, values: pl.Series, kind: str, convention
         return np.empty(0, np.int64)
     text = cells.quantity_text(written[rows], conventions)
     is_code = text.str.contains(r"^-?\d+([.,]0*)?$") & (kind == "number")
-    return rows.filter((~is_code).fill_null(False)).to_numpy()
+    return rows.filter(text.is_not_null() & ~is_code).to_numpy()
 
 
 def _quantity(written: pl.Series, conventions: Conventions) -> tuple[Column, pl.Series] | None:
@@ -132,7 +132,7 @@ def _as_category(written: pl.Series, conventions: Conventions, keep: bool) -> Co
         if ID_NAME.search(name) and (varied or distinct > MOST_CATEGORIES):
             return Column(name, "ID")
         if varied or (wordy and (TEXT_NAME.search(name) or distinct > max(present / 5, MOST_CATEGORIES))):
-            return Column(name, "free text" if wordy or distinct < MOSTLY * len(keys) else "ID")
+            return Column(name, "free text" if wordy else "ID")
     counts = keys.fill_null("").alias("key").value_counts().sort(["count", "key"], descending=[True, False])
     common, rare = counts["key"][:MOST_CATEGORIES].sort().to_list(), counts["key"][MOST_CATEGORIES:].to_list()
     note = f"{distinct:,} {'category' if distinct == 1 else 'categories'}, one-hot"

@@ -128,7 +128,7 @@ def _bayes_error(training: Training, X: Array, seed: int) -> BayesErrorEstimate 
         return None
     if training.repeats_by_chance:  # the estimate joins equal rows; a little noise parts them and changes no error
         X = X + np.random.default_rng(seed).normal(0, 1e-6, X.shape)
-    return estimate_bayes_error(X, training.y, training.groups, seed)
+    return estimate_bayes_error(X, np.array(training.classes)[training.y], training.groups, seed)
 
 
 def _predict_fold(training: Training, test: Array, device: str) -> dict[str, Array]:

@@ -12,7 +12,8 @@ from itertools import islice
 
 SAMPLE_ROWS = 200
 SEPARATORS = "\t;|,"  # the comma loses a tie, as it also turns up inside numbers
-BLANK = r"[\s,;]*"  # a file that was once opened with the wrong separator gains cells of bare separators
+# Opened once with the wrong separator, a file gains cells of bare separators; copied from a page, a code fence.
+BLANK = r"[\s,;]*(?:```\w*)?"
 Row = list[str]
 
 

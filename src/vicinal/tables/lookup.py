@@ -16,6 +16,7 @@ from vicinal.tables.cells import as_text
 from vicinal.tables.columns import Column, describe_columns
 from vicinal.tables.drift import TableWarning, Watch
 from vicinal.tables.features import Scaling, encode, read_columns, row_names
+from vicinal.tables.layout import name_key
 from vicinal.tables.table import as_table, find_column, listed
 
 # Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
@@ -102,7 +103,7 @@ def _query_rows(queries: Any, features: list[Column], scaling: Scaling, id_colum
             conventions = conventions or table.conventions.learn(frame)
             values = read_columns(features, written, conventions)
         watch.see_values(written, values, conventions)
-        ids = as_text(frame[id_column]) if id_column in frame.columns else None
+        ids = next((as_text(each) for each in frame if id_column and name_key(each.name) == name_key(id_column)), None)
         yield _Rows(scaling.apply(encode(features, values)), first, ids)
         first += frame.height
     for message in (*table.notes, *watch.warnings()):

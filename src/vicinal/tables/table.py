@@ -11,12 +11,13 @@ from typing import Any
 
 import polars as pl
 
-from vicinal.tables.cells import Conventions
+from vicinal.tables.cells import Conventions, quantity_text
 from vicinal.tables.formats import TextFile, Workbook, as_polars, in_blocks
-from vicinal.tables.layout import distinct_names, name_key
+from vicinal.tables.layout import SAMPLE_ROWS, distinct_names, name_key
 
 WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
 PARQUET = ".parquet", ".pq"
+NUMERAL = r"^[-+]?[.,]?\d[-+\d.,e]*$"
 TOTAL = r"(?i)^\s*((grand )?totals?|sum):?\s*$"
 
 
@@ -40,6 +41,15 @@ def _ends_in_total(frame: pl.DataFrame) -> bool:
     if first is None or first.dtype != pl.String or frame.height < 3 or not first[-1:].str.contains(TOTAL)[0]:
         return False
     return first.str.contains(TOTAL).sum() == 1
+
+
+def _starts_with_units(frame: pl.DataFrame) -> bool:
+    """Whether the first row has no number, and words above several columns that otherwise hold only numbers."""
+    head = [quantity_text(column, Conventions()) for column in frame.head(SAMPLE_ROWS)]
+    numeric = [text for text in head if text[1:].count() > 2 and text[1:].str.contains(NUMERAL).all()]
+    words = {text[0] for text in numeric} - {None}
+    is_bracketed = any(word[0] in "([" for word in words)
+    return (len(words) > 1 or is_bracketed) and not any(text[:1].str.contains(NUMERAL).any() for text in head)
 
 
 class Table:
@@ -133,11 +143,14 @@ class Table:
                 self.notes.append("Read as Windows-1252. If letters look wrong, give --encoding.")
         if above := file.layout.above:
             self.notes.append(f"Skipped what stands above the header: {' / '.join(above)[:80]!r}.")
-        yield from self._without_total(frame for frame in file if frame.height)
+        yield from self._only_data(frame for frame in file if frame.height)
 
-    def _without_total(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def _only_data(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         if (last := next(frames, None)) is None:
             return
+        if _starts_with_units(last):
+            self.notes.append("Skipped the row below the header, which holds units.")
+            last = last[1:]
         for frame in frames:
             yield last
             last = frame

@@ -85,9 +85,9 @@ def _given_groups(written: pl.Series, conventions: Conventions) -> Array:
 
 
 def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: list[str]) -> tuple[Array, bool]:
-    combinations = math.prod(series.n_unique() for series in values)
+    combinations = math.prod(distinct := [series.n_unique() for series in values])
     # With a few coarse columns, equal rows are different cases, and holding them all out would test extrapolation.
-    by_chance = combinations <= len(matrix) / 2 or (len(values) > 1 and combinations <= len(matrix))
+    by_chance = combinations <= len(matrix) and max(distinct) <= len(matrix) / 5
     comparable = np.nan_to_num(matrix, nan=np.finfo(float).max)
     groups = group_numbers(np.ascontiguousarray(comparable), given, not by_chance)
     repeats = len(groups) - groups.max() - 1
@@ -143,7 +143,7 @@ def prepare(
     _, ids = row_names(frame, columns) or (None, None)
     rows = labelled.arg_true().to_numpy().astype(np.int64) + 1
     return Training(
-        source=table.name,
+        source=table.path.name if table.path else table.name,
         target=target,
         columns=columns,
         features=features,

@@ -1,0 +1,159 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from scipy.spatial.distance import cdist
+
+import vicinal
+from vicinal.tables import lookup
+
+pytestmark = pytest.mark.filterwarnings("error::vicinal.TableWarning")
+MODELS = "knn", "gaussian", "gaussian-shared", "gaussian-diagonal"
+
+
+@pytest.fixture(scope="module")
+def people():
+    random = np.random.default_rng(0)
+    buys = random.random(400) < 0.3
+    return pl.DataFrame(
+        {
+            "id": [f"P{row}" for row in range(400)],
+            "income": random.lognormal(10 + 0.6 * buys, 0.4).round(),
+            "age": random.normal(40 + 8 * buys, 9).round(1),
+            "home": np.where(random.random(400) < 0.3 + 0.4 * buys, "owner", "tenant"),
+            "buys": np.where(buys, "yes", "no"),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def model(people):
+    return vicinal.fit_table(people, "buys")
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_saved_model_predicts_the_same(people, tmp_path, kind):
+    fitted = vicinal.fit_table(people, "buys", model=kind, priors="equal", costs={("yes", "no"): 2})
+    vicinal.save(fitted, tmp_path / "model")
+    found = vicinal.load(tmp_path / "model").predict(people)
+    assert_frame_equal(found, fitted.predict(people), check_exact=True)
+    assert found.columns == [*people.columns, "prediction", "probability_no", "probability_yes"]
+    assert (found["prediction"] == "yes").to_list() == (
+        2 * found["probability_yes"] > found["probability_no"]
+    ).to_list()
+
+
+@pytest.mark.parametrize(("target", "priors"), [("buys", None), ("buys", "equal"), ("age", None)])
+def test_agrees_with_scikit_learn(people, target, priors):
+    from sklearn.neighbors import NearestNeighbors
+
+    train, test = people[:300].select("income", "home", target), people[300:]
+    fitted = vicinal.fit_table(train, target, k=7, metric="euclidean", weights="uniform", priors=priors)
+    X, Q = (np.c_[each["income"] / train["income"].std(ddof=0), each["home"].to_dummies()] for each in (train, test))
+    theirs = train[target].to_numpy()[NearestNeighbors(n_neighbors=7).fit(X).kneighbors(Q)[1]]
+    if target == "age":
+        np.testing.assert_allclose(fitted.predict(test)["prediction"], theirs.mean(axis=1))
+    else:
+        yes, no = (
+            (theirs == name).sum(axis=1) / ((train[target] == name).sum() if priors else 1) for name in ("yes", "no")
+        )
+        np.testing.assert_allclose(fitted.predict(test)["probability_yes"], yes / (yes + no), atol=1e-11)
+
+
+def test_case_spaces_and_order_do_not_matter(people, model):
+    messy = people.select(pl.col("home").str.to_titlecase().alias(" HOME") + " ", "age", Income="income")
+    assert_frame_equal(model.predict(messy)[:, -3:], model.predict(people)[:, -3:], check_exact=True)
+
+
+def test_batches_keep_every_row_in_order(people, model, tmp_path, monkeypatch):
+    people = people.with_columns(age=pl.when(pl.col("age") > 30).then("age"))
+    people.write_csv(tmp_path / "new.csv")
+    monkeypatch.setattr("vicinal.tables.formats.BLOCK_BYTES", 2000)
+    batches = list(model.predict_batches(tmp_path / "new.csv"))
+    assert len(batches) > 3
+    assert_frame_equal(pl.concat(batches).drop("income", "age"), model.predict(people).drop("income", "age"))
+
+
+def test_new_file_may_write_numbers_another_way(people, model, tmp_path):
+    people.write_csv(tmp_path / "new.csv", separator=";", decimal_comma=True)
+    assert_frame_equal(model.predict(tmp_path / "new.csv")[:, -3:], model.predict(people)[:, -3:])
+
+
+def test_explanation_names_ids_or_rows(people, model):
+    found = model.predict(people[5:7], explain=True)
+    assert found.select("neighbor_1", "neighbor_1_distance").rows() == [("P5", 0), ("P6", 0)]
+    assert found["neighbor_1_buys"].to_list() == found["buys"].to_list()
+    unlabelled_first = people.drop("id").with_columns(buys=pl.when(pl.int_range(400) > 1).then("buys"))
+    assert vicinal.fit_table(unlabelled_first, "buys").predict(people[5:7], explain=True)["neighbor_1"].to_list() == [
+        6,
+        7,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (pl.col("income") * 12, "'income' is about 12.0 times larger"),
+        (pl.col("income") / 12, "'income' is about 12.0 times smaller"),
+        (pl.col("age") * -1, "'age' lies mostly outside its training range"),
+        (pl.col("home").replace("owner", "squatter"), "'home' has categories not seen.*'squatter'"),
+        (pl.lit("old").alias("age"), "'age' holds no number in 400 rows, such as 'old'"),
+        (pl.lit(None, pl.Float64).alias("age"), "'age' is empty"),
+        (pl.when(pl.col("id") == "P9").then(400).otherwise("age").alias("age"), r"Far from all.*1 row \(row 10\)"),
+    ],
+)
+def test_warnings(people, model, change, message):
+    with pytest.warns(vicinal.TableWarning) as caught:
+        assert model.predict(people.with_columns(change)).height == 400
+    assert pl.Series([str(each.message) for each in caught]).str.contains(message).any()
+
+
+def test_input_columns_are_never_replaced(people, model):
+    found = model.predict(people.with_columns(prediction=1))
+    assert found["prediction"].to_list() == [1] * 400
+    assert set(found["prediction_2"]) == {"no", "yes"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"priors": {"yes": 0.5}}, "'no' has none"),
+        ({"priors": {"yes": 0.5, "no": 0.6}}, "sum to 1"),
+        ({"costs": {("maybe", "no"): 2}}, "no class 'maybe'"),
+        ({"costs": {("yes", "no"): -2}}, "zero or positive"),
+        ({"k": 500}, "k is 500"),
+        ({"metric": "euclidian"}, "Did you mean 'euclidean'"),
+        ({"model": "gaussian", "k": 3}, "belong to the model 'knn'"),
+        ({"task": "number"}, "holds 'no' in row 1"),
+        ({"ignore": ["buys"]}, "cannot also be ignored"),
+    ],
+)
+def test_bad_options(people, options, message):
+    with pytest.raises(ValueError, match=message):
+        vicinal.fit_table(people, "buys", **options)
+
+
+def search(*sources, **options):
+    return pl.concat(vicinal.search_batches(*sources, **options))
+
+
+@pytest.mark.parametrize("own_rows", [False, True])
+def test_search_of_arrays_is_brute_force(random, monkeypatch, own_rows):
+    monkeypatch.setattr(lookup, "BLOCK_NEIGHBOURS", 50)
+    X, Q = random.normal(size=(60, 3)), None if own_rows else random.normal(size=(20, 3))
+    distances = cdist(X, X) + np.diag([np.inf] * 60) if own_rows else cdist(Q, X)
+    assert search(X, Q, k=3)["row"].to_list() == distances.argsort()[:, :3].ravel().tolist()
+    expected = [
+        (query, rank + 1, row)
+        for query, own in enumerate(distances)
+        for rank, row in enumerate(own.argsort()[: (own <= 1).sum()])
+    ]
+    assert search(X, Q, radius=1).drop("distance").rows() == expected
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_search_of_tables():
+    data = {"id": list("abcde"), "x": [0, 3, 90, 40, 70], "y": [0, 0.5, 0, 1, 1], "z": [4] * 5}
+    query = {"Y": [0.0], "X": [3], "z": [0], "ID": ["q"]}
+    assert search(data, query, k=1).select("query", "row", "query_id", "row_id").rows() == [(1, 1, "q", "a")]
+    assert search(data, query, k=1, scale=False).select("row", "distance").rows() == [(2, np.hypot(0.5, 4))]

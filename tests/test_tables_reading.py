@@ -1,0 +1,253 @@
+"""A file as people save it gives the features of the clean one, or a message that names the cause."""
+
+import csv
+import datetime
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import vicinal
+from vicinal.tables import formats
+from vicinal.tables.cells import Conventions, read_dates, read_numbers
+from vicinal.tables.training import prepare
+
+HEADER = ["Height", "Income", "Town", "Joined", "Kind"]
+
+
+def clean_rows():
+    random = np.random.default_rng(0)
+    return [
+        [
+            "" if row == 4 else f"{random.normal(170, 9):.1f}",
+            f"{random.uniform(500, 90_000):.2f}",
+            ["Zürich", "São Paulo, SP", "Köln"][row % 3],
+            "" if row == 6 else str(datetime.date(2024, 1, 1) + datetime.timedelta(int(random.integers(300)))),
+            ["owner", "tenant"][row % 2],
+        ]
+        for row in range(30)
+    ]
+
+
+def as_csv(rows=None, header=HEADER, separator=",", **options):
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator, lineterminator="\n", **options).writerows([header, *(rows or clean_rows())])
+    return file.getvalue()
+
+
+def changed(column, change):
+    return [[change(cell) if at == column else cell for at, cell in enumerate(row)] for row in clean_rows()]
+
+
+def dates_as(pattern):
+    return as_csv(changed(3, lambda cell: cell and datetime.date.fromisoformat(cell).strftime(pattern)))
+
+
+def trained(source, target="kind", **options):
+    return prepare(source, target, **{"task": "auto", "groups": None, "ignore": [], "keep": [], **options})
+
+
+def kinds(table, **options):
+    count = len(next(iter(table.values())))
+    extra = {"x": np.random.default_rng(1).normal(size=count), "kind": ["a", "b"] * (count // 2)}
+    return {column.name: column.kind for column in trained(table | extra, **options).columns}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+CLEAN = as_csv()
+GERMAN = [[cell.replace(".", ",") for cell in row] for row in clean_rows()]
+SAME = {
+    "semicolons and decimal commas": as_csv(GERMAN, separator=";"),
+    "quoted decimal commas": as_csv(GERMAN),
+    "tabs": as_csv(separator="\t"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "Windows-1252": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "title": "Survey of 2024\n\n" + CLEAN,
+    "padded title and details": "Survey,,,,\nExported,2024-05-01,,,\n,,,,\n" + CLEAN,
+    "comment": "# one, two, three, four, five, six\n" + CLEAN,
+    "separator line": "sep=;\n" + as_csv(separator=";"),
+    "empty rows": CLEAN.replace("owner\n", "owner\n\n   \n,,,,\n"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "trailing separators below the header": CLEAN.replace("owner\n", "owner,\n"),
+    "spaces after separators": CLEAN.replace(", ", "~").replace(",", ", ").replace("~", ", "),
+    "all quoted": as_csv(quoting=csv.QUOTE_ALL),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "totals": CLEAN + "Total,1234567,,,\n",
+    "units": as_csv([["cm", "EUR", "", "", ""], *clean_rows()]),
+    "header case and spaces": as_csv(header=[f" {name.upper()} " for name in HEADER]),
+    "column order": as_csv([row[::-1] for row in clean_rows()], HEADER[::-1]),
+    "category case": CLEAN.replace("Köln", " KO\u0308LN ", 2).replace("owner", "Owner", 3),
+    "money": as_csv(changed(1, lambda cell: f"${float(cell):,.2f}")),
+    "unit in cells": as_csv(changed(0, lambda cell: cell and f"{cell} cm")),
+    **{
+        f"missing as {text}": as_csv(changed(0, lambda cell, text=text: cell or text))
+        for text in ("NA", "#N/A", "-", "?", "-999")
+    },
+    **{
+        f"dates as {pattern}": dates_as(pattern)
+        for pattern in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT01:00:00+01:00")
+    },
+}
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(found.matrix, expected.matrix)
+    np.testing.assert_array_equal(found.y, expected.y)
+    assert found.classes == expected.classes == ["owner", "tenant"]
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_messy_file_reads_as_the_clean_one(write, form):
+    assert_same(trained(write(SAME[form])), trained(write(CLEAN, "clean.csv")))
+
+
+def test_clean_file_has_the_right_values(write):
+    height, income, _, joined, _ = clean_rows()[0]
+    days = (datetime.date.fromisoformat(joined) - datetime.date(1970, 1, 1)).days
+    assert trained(write(CLEAN)).matrix[0].tolist() == [float(height), float(income), days, 0, 0, 1]
+
+
+def test_other_formats_read_as_the_text_file(write, tmp_path):
+    expected, frame = trained(path := write(CLEAN)), pl.read_csv(path, try_parse_dates=True)
+    frame.write_parquet(tmp_path / "table [1].parquet")
+    for source in tmp_path / "table [1].parquet", frame, pd.read_csv(path, parse_dates=["Joined"]):
+        assert_same(trained(source), expected)
+
+
+def test_workbook(write, tmp_path):
+    xlsxwriter = pytest.importorskip("xlsxwriter")
+    frame = pl.read_csv(path := write(CLEAN), try_parse_dates=True)
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        frame.write_excel(book, "People", position="B3")
+        frame.head(5).write_excel(book, "Draft")
+    assert_same(trained(vicinal.Table(tmp_path / "book.xlsx", sheet="People")), trained(path))
+    with pytest.raises(ValueError, match=r"'People', 'Draft'.*--sheet"):
+        trained(tmp_path / "book.xlsx")
+
+
+def test_cells_survive_any_block_boundary(write, monkeypatch):
+    rows = [[str(row), ['two\nlines, "quoted"', "plain", "a,b"][row % 3]] for row in range(40)]
+    path = write(as_csv(rows, ["n", "text"]) + '40,a 5" nail\n41,last')
+    for size in 7, 50, 2**20:
+        monkeypatch.setattr(formats, "BLOCK_BYTES", size)
+        assert vicinal.Table(path).read()["text"].to_list() == [*(row[1] for row in rows), 'a 5" nail', "last"]
+
+
+def test_windows_letter_deep_in_a_file(write):
+    path = write(("a,b\n" + "1,plain\n" * 20_000 + "2,señor\n").encode("cp1252"))
+    assert vicinal.Table(path).read()["b"][-1] == "señor"
+
+
+def test_named_encoding(write):
+    path = write("a,город\n1,Омск\n".encode("cp1251"))
+    assert vicinal.Table(path, encoding="cp1251").read().to_dicts() == [{"a": "1", "город": "Омск"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "table is empty"),
+        ("a,kind\n", "no rows"),
+        ("5.1,3.5,x\n4.9,3.0,y\n", "--header-row"),
+        (CLEAN + "1,2,Bern,2024-01-01,owner,extra\n", "row 32 of the file has more cells"),
+        (CLEAN + "1,2,Bern,2024-01-01,owner\n" * 300 + "1,2,Bern,2024-01-01,owner,,extra\n", "row 332 of the file"),
+        (CLEAN + '1,2,"Bern,2024-01-01,owner\n1,2,Bern,2024-01-01,owner\n', "quote is never closed"),
+        ("day,kind\n01/02/2024,a\n03/04/2024,b\n", "'01/02/2024' in column 'day'.*--dates"),
+        ("size;kind\n1.234;a\n567;b\n", "'1.234' in column 'size'.*--decimal"),
+        ('size,kind\n"1,234",a\n567,b\n', "'1,234' in column 'size'.*--decimal"),
+        ("size,kinds\n1,a\n2,b\n", "no column 'kind'. Did you mean 'kinds'"),
+        ("size,kind\n1,a\n2,A \n", "only one class"),
+        ("size,kind\n1,a\n1,b\n", "no column is left"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_unusable_file_names_the_cause(write, content, message):
+    with pytest.raises(ValueError, match=f"table.csv.*{message}"):
+        trained(write(content))
+
+
+def test_options_settle_what_is_ambiguous(write):
+    path = write("1.234;01/02/1970;a\n567;03/04/1970;b\n")
+    table = vicinal.Table(path, header_row=0, decimal=",", dates="dmy")
+    assert trained(table, "column 3").matrix.tolist() == [[1234, 31], [567, 92]]
+
+
+def test_written_numbers():
+    texts = ["1,234.5", "(12)", "−3", "7%", "€ 8", "1e-3", "1 000", "inf", "about 4", None]
+    assert read_numbers(pl.Series(texts), Conventions()).to_list() == [
+        1234.5,
+        -12,
+        -3,
+        7,
+        8,
+        0.001,
+        1000,
+        None,
+        None,
+        None,
+    ]
+
+
+def test_dates_with_clocks():
+    texts = ["1970-01-02 12:00", "1970-01-02T06:00:00Z", "Jan 3, 1970", "1/13/1970 6:00 PM"]
+    assert read_dates(pl.Series(texts), Conventions())[0].to_list() == [1.5, 1.25, 2, 12.75]
+
+
+def test_columns_that_say_nothing_are_left_out(random):
+    count = 100
+    table = {
+        "line": np.arange(count) + 1,
+        "shuffled": random.permutation(count),
+        "restarting": np.tile(np.arange(50), 2),
+        "customer_id": random.integers(10**9, size=count),
+        "code": [f"K{number:05}" for number in random.permutation(count)],
+        "story": [f"it was day {number} of many" for number in range(count)],
+        "country": ["CH"] * count,
+        "nothing": [None] * count,
+        "lists": [[1]] * count,
+        "store_id": random.integers(4, size=count),
+        "postcode": random.choice(["01234", "98765", "00417"], count),
+        "age": random.integers(18, 90, count),
+        "sorted income": np.sort(random.integers(10**5, size=count)),
+        "hour": np.arange(count) % 24,
+        "paid": random.integers(100, size=count),
+    }
+    assert list(kinds(table).values()) == [
+        *["row number"] * 3,
+        *["ID", "ID", "free text", "constant", "empty", "unsupported", "category", "category"],
+        *["number"] * 5,
+    ]
+    assert kinds(table, keep=["LINE"], ignore=["age"]).items() >= {"line": "number", "age": "ignored"}.items()
+
+
+def test_a_low_value_is_a_code_only_if_several_columns_share_it(random):
+    def missing(width):
+        table = {f"x{at}": np.r_[-200, -200, random.uniform(0, 50, 28)] for at in range(width)}
+        return np.isnan(trained(table | {"kind": ["a", "b"] * 15}).matrix).sum()
+
+    assert (missing(1), missing(3)) == (0, 6)
+
+
+def test_none_can_be_a_class_and_na_when_told(random):
+    table = {"x": random.normal(size=30), "kind": ["none", "mild", "NA"] * 10}
+    assert trained(table).classes == ["mild", "none"]
+    assert trained(vicinal.Table(table, missing=[""])).classes == ["mild", "NA", "none"]
+
+
+def test_stray_text_among_numbers_is_reported_and_no_row_is_dropped(write):
+    training = trained(write(CLEAN + "tall,,,,owner\n"))
+    assert len(training.y) == 31
+    assert "1 not a number, such as 'tall' in row 31" in training.columns[0].note
