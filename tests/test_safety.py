@@ -28,9 +28,10 @@ def spoiled(value, dtype=float):
     ("table", "message"),
     [
         (spoiled(np.nan), "NaN in row 69000, column 1"),
-        (spoiled(-np.inf, np.float32), "infinity in row 69000"),
+        (spoiled(-np.inf, np.float32), "-infinity in row 69000"),
         (spoiled(1e200), r"1e\+200 in row 69000.*at most 1e\+150"),
         (spoiled(2**53 + 1, np.int64), "row 69000.*cannot hold it exactly"),
+        ([[0, 2**70 + 1, 0]], "row 0, column 1.*cannot hold it exactly"),
         (GOOD * 1j, "complex"),
         (GOOD[0], "two dimensions.*reshape"),
         (GOOD[:, :0], "columns"),
@@ -133,6 +134,15 @@ def test_a_forked_child_can_use_threads(random):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_thread_that_outlives_the_main_one(run_python):
+    script = """
+import threading, numpy, vicinal
+index = vicinal.Index(numpy.arange(50_000.0)[:, None], n_jobs=2)
+index.query(None, 1)
+threading.Thread(target=lambda: (threading.main_thread().join(), print(index.query(None, 1)[0].max()))).start()"""
+    assert run_python(script) == "1.0\n"
 
 
 def test_thread_counts(monkeypatch):

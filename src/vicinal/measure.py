@@ -1,6 +1,6 @@
 """Fitting a metric to a table, and `pairwise_distances`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ def moments_of(metric: str, table: Any, name: str, numbers: range) -> list[Momen
 
 def complete_parameters(metric: MetricLike, parameters: Parameters | None, table: Any, name: str = "X") -> Parameters:
     """A copy of a metric's parameters, with V estimated from the table if it is needed and absent."""
+    if not isinstance(parameters, Mapping | None):
+        raise ValueError(f"metric_params must be a dict or None, not {parameters!r}")
     parameters = {
         key: np.array(value) if isinstance(value, np.ndarray | list) and not callable(metric) else value
         for key, value in (parameters or {}).items()
@@ -49,7 +51,7 @@ def complete_parameters(metric: MetricLike, parameters: Parameters | None, table
 def storage_for(metric: MetricLike, parameters: Parameters, table: Any, name: str, numbers: range) -> Dense:
     """The metric's definition, together with the way that it stores this table."""
     width, sparse = table.shape[1], is_sparse(table)
-    if callable(metric):
+    if callable(metric) or hasattr(metric, "pairwise"):
         function = Function(metric, parameters)
         return Sparse(function, width, False) if sparse else Dense(function, width)
 

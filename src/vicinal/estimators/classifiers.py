@@ -158,7 +158,7 @@ class KNeighborsClassifier(_Classifier, ByCount):
         weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
-        p: float = 2,
+        p: float | None = 2,
         metric: MetricLike = "minkowski",
         metric_params: Parameters | None = None,
         n_jobs: int | None = None,
@@ -197,7 +197,7 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
         weights: Weights = "uniform",
         algorithm: str = "auto",
         leaf_size: int = 30,
-        p: float = 2,
+        p: float | None = 2,
         metric: MetricLike = "minkowski",
         outlier_label: Any = None,
         metric_params: Parameters | None = None,
@@ -220,15 +220,15 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
                 classes[np.bincount(labels, self._row_weights).argmax()]
                 for classes, labels in zip(self._classes, self._labels, strict=True)
             ]
-        labels = [given] * outputs if np.isscalar(given) else list(given)
+        labels: list[Any] = [given] * outputs if np.isscalar(given) else list(given)
         if len(labels) != outputs:
             raise ValueError(f"The length of outlier_label: {given} is inconsistent with the output length: {outputs}")
         for classes, label in zip(self._classes, labels, strict=True):
-            if not np.isscalar(label):
+            if np.ndim(label):
                 raise TypeError(f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}.")
             if isinstance(label, str) != isinstance(classes[0], str) or (
                 classes.dtype.kind in "iub" and label != int(label)
-            ):  # type: ignore[arg-type]
+            ):
                 raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y.")
         return labels
 
@@ -240,9 +240,11 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
     def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
         if self.outlier_label_ is None:
             raise ValueError(
-                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. Use a larger radius, or name their class with outlier_label"
+                f"No neighbors found for test samples {first + np.flatnonzero(silent)}. "
+                "Use a larger radius, or name their class with outlier_label"
             )
         shares[silent] = is_label = self._classes[output] == self.outlier_label_[output]
         if not is_label.any():
-            message = f"Outlier label {self.outlier_label_[output]} is not in training classes. Outliers get probability 0 for all"
+            label = self.outlier_label_[output]
+            message = f"Outlier label {label} is not in training classes. Outliers get probability 0 for all"
             warnings.warn(message, stacklevel=2)

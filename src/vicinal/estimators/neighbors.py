@@ -9,7 +9,7 @@ import numpy as np
 from vicinal.index import Index, Neighborhoods
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import split
-from vicinal.search.merging import without_own_rows
+from vicinal.search.results import without_own_rows
 from vicinal.storage import savable
 
 
@@ -32,6 +32,10 @@ class Neighbors:
     def within(found: Neighborhoods) -> "Neighbors":
         return Neighbors(found.offsets[:-1], np.diff(found.offsets), found.distances, found.rows)
 
+    def owners(self) -> Array:
+        """The query that each neighbour belongs to."""
+        return np.arange(len(self.starts)).repeat(self.lengths)
+
     def per_query(self, values: Array) -> Array:
         """One value for each neighbour, as scikit-learn shapes them: a table, or an array of arrays."""
         if self.k is not None:
@@ -51,6 +55,14 @@ class PartialIndex:
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    @property
+    def n_jobs(self) -> int | None:
+        return self._index.n_jobs
+
+    @n_jobs.setter
+    def n_jobs(self, n_jobs: int | None) -> None:
+        self._index.n_jobs = n_jobs
 
     def _queries(self, Q: Any) -> Any:
         Q = self.data if Q is None else Q
