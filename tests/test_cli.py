@@ -87,7 +87,7 @@ def test_warnings_go_to_standard_error(flowers):
 
 
 def test_search_maps_arrays(random, monkeypatch):
-    np.save("data.npy", X := random.normal(size=(200, 4)).astype(np.float32))
+    np.save("data.npy", X := random.normal(size=(200, 4)))
     np.save("queries.npy", X[:5] + 1)
     given, build = [], vicinal.Index
     monkeypatch.setattr(

@@ -36,10 +36,11 @@ def test_neither_repeats_nor_row_numbers_leak(random):
     assert found.columns[-1].kind == "row number"
 
 
-def test_groups_stay_together(random):
+@pytest.mark.parametrize(("name", "groups"), [("patient", "patient"), ("patient_id", None)])
+def test_groups_stay_together(random, name, groups):
     patients = np.arange(80).repeat(5)
     X, y = random.normal(size=(80, 4))[patients] + random.normal(0, 0.01, (400, 4)), patients % 2
-    found = vicinal.evaluate(as_table(X, y, patient=patients), "y", groups="patient")
+    found = vicinal.evaluate(as_table(X, y, **{name: patients}), "y", groups=groups)
     assert accuracy(found).value < 0.7
     assert accuracy(found).high - accuracy(found).low > 0.15  # as for 80 rows, not 400
 
@@ -57,7 +58,7 @@ def test_held_out_rows_play_no_part_in_any_choice(random):
 
 def test_equal_rows_of_coarse_columns_are_separate_cases(random):
     a, b = random.integers(2, size=(2, 400))
-    y = a ^ b ^ (random.random(400) < 0.1)
+    y = a ^ b ^ (np.arange(400) % 10 == 0)
     found = vicinal.evaluate({"a": np.array(["p", "q"])[a], "b": b, "y": y}, "y")
     assert accuracy(found).value > 0.85
     assert found.bayes_error.low < 0.1 < found.bayes_error.high

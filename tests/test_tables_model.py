@@ -18,7 +18,7 @@ def people():
     return pl.DataFrame(
         {
             "id": [f"P{row}" for row in range(400)],
-            "income": random.lognormal(10 + 0.6 * buys, 0.4).round(),
+            "income": random.lognormal(10 + 0.6 * buys, 0.4).round(2),
             "age": random.normal(40 + 8 * buys, 9).round(1),
             "home": np.where(random.random(400) < 0.3 + 0.4 * buys, "owner", "tenant"),
             "buys": np.where(buys, "yes", "no"),
@@ -98,6 +98,7 @@ def test_explanation_names_ids_or_rows(people, model):
         (pl.col("age") * -1, "'age' lies mostly outside its training range"),
         (pl.col("home").replace("owner", "squatter"), "'home' has categories not seen.*'squatter'"),
         (pl.lit("old").alias("age"), "'age' holds no number in 400 rows, such as 'old'"),
+        (pl.lit(1e300).alias("age"), "Far from all.*400 rows"),
         (pl.lit(None, pl.Float64).alias("age"), "'age' is empty"),
         (pl.when(pl.col("id") == "P9").then(400).otherwise("age").alias("age"), r"Far from all.*1 row \(row 10\)"),
     ],
@@ -106,6 +107,13 @@ def test_warnings(people, model, change, message):
     with pytest.warns(vicinal.TableWarning) as caught:
         assert model.predict(people.with_columns(change)).height == 400
     assert pl.Series([str(each.message) for each in caught]).str.contains(message).any()
+
+
+def test_order_of_dates_carries_over_to_later_batches(tmp_path, monkeypatch):
+    days = {"day": [f"2024-{month:02}-15" for month in range(1, 13)], "half": ["first"] * 6 + ["second"] * 6}
+    (tmp_path / "new.csv").write_text("day\n02/25/2024\n02/11/2024\n")
+    monkeypatch.setattr("vicinal.tables.formats.BLOCK_BYTES", 5)
+    assert vicinal.fit_table(days, "half").predict(tmp_path / "new.csv")["prediction"].to_list() == ["first"] * 2
 
 
 def test_input_columns_are_never_replaced(people, model):
@@ -151,9 +159,10 @@ def test_search_of_arrays_is_brute_force(random, monkeypatch, own_rows):
     assert search(X, Q, radius=1).drop("distance").rows() == expected
 
 
-@pytest.mark.filterwarnings("ignore:Left out")
 def test_search_of_tables():
     data = {"id": list("abcde"), "x": [0, 3, 90, 40, 70], "y": [0, 0.5, 0, 1, 1], "z": [4] * 5}
     query = {"Y": [0.0], "X": [3], "z": [0], "ID": ["q"]}
-    assert search(data, query, k=1).select("query", "row", "query_id", "row_id").rows() == [(1, 1, "q", "a")]
-    assert search(data, query, k=1, scale=False).select("row", "distance").rows() == [(2, np.hypot(0.5, 4))]
+    with pytest.warns(vicinal.TableWarning, match="Left out: 'id'"):
+        scaled, raw = search(data, query, k=1), search(data, query, k=1, scale=False)
+    assert scaled.select("query", "row", "query_id", "row_id").rows() == [(1, 1, "q", "a")]
+    assert raw.select("row", "distance").rows() == [(2, np.hypot(0.5, 4))]

@@ -165,6 +165,7 @@ def test_named_encoding(write):
         (CLEAN + "1,2,Bern,2024-01-01,owner,extra\n", "row 32 of the file has more cells"),
         (CLEAN + "1,2,Bern,2024-01-01,owner\n" * 300 + "1,2,Bern,2024-01-01,owner,,extra\n", "row 332 of the file"),
         (CLEAN + '1,2,"Bern,2024-01-01,owner\n1,2,Bern,2024-01-01,owner\n', "quote is never closed"),
+        (CLEAN + '1,2,"Bern,2024-01-01,owner\n1,2,"Chur",2024-01-01,owner\n', "quote is never closed"),
         ("day,kind\n01/02/2024,a\n03/04/2024,b\n", "'01/02/2024' in column 'day'.*--dates"),
         ("size;kind\n1.234;a\n567;b\n", "'1.234' in column 'size'.*--decimal"),
         ('size,kind\n"1,234",a\n567,b\n', "'1,234' in column 'size'.*--decimal"),

@@ -1,6 +1,7 @@
 """What the text in a cell means: nothing, a number, a date, a time of day or a category."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import polars as pl
 
@@ -32,13 +33,15 @@ class Conventions:
     dates: str | None = None
     missing: list[str] | None = None
     semicolons: bool = False  # such files often come from where 1.234 is a whole number
+    date_orders: dict[str, str | None] = field(default_factory=dict)  # what each column's earlier rows showed
 
     def learn(self, frame: pl.DataFrame) -> "Conventions":
         """Fill in the decimal mark, if the values that can be read in only one way agree on it."""
         if self.decimal:
             return self
         texts = [column.head(1000) for column in frame if column.dtype == pl.String]
-        marks = {_evident_mark(_bare_numbers(as_text(column))) for column in texts} - {None}
+        marked = (column for column in texts if column.str.contains("[.,]").any())
+        marks = {_evident_mark(_bare_numbers(as_text(column))) for column in islice(marked, 50)} - {None}
         return replace(self, decimal=marks.pop()) if len(marks) == 1 else self
 
 
@@ -92,21 +95,25 @@ def _refuse_ambiguous(text: pl.Series, one: pl.Series, other: pl.Series, advice:
         raise ValueError(f"{text.filter(differ)[0]!r} in column {text.name!r} can be read in two ways. {advice}")
 
 
+def _plain_numbers(text: pl.Series, conventions: Conventions) -> pl.Series | None:
+    """A cast is many times quicker than reading by patterns, and is enough if it leaves only missing values."""
+    point_is_decimal = conventions.decimal == "." or not (conventions.decimal or conventions.semicolons)
+    if not point_is_decimal and text.str.contains(".", literal=True).any():
+        return None
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.count() < text.count() and quantity_text(text.filter(numbers.is_null()).unique(), conventions).count():
+        return None
+    return numbers
+
+
 def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
     """Float64, with null for what is missing or no number."""
-    numbers = column.cast(pl.Float64, strict=False) if column.dtype.is_numeric() or column.dtype == pl.String else None
-    point_is_decimal = conventions.decimal == "." or not (conventions.decimal or conventions.semicolons)
-    if not column.dtype.is_numeric():
-        text = column.cast(pl.String)
-        settled = numbers is not None and (point_is_decimal or not text.str.contains(".", literal=True).any())
-        # The cast alone is many times quicker, and is enough if all that it left are missing values.
-        if (
-            numbers is None
-            or not settled
-            or quantity_text(text.filter(numbers.is_null()).unique(), conventions).count()
-        ):
-            numbers = _written_numbers(quantity_text(text, conventions), conventions)
-    assert numbers is not None
+    if column.dtype.is_numeric():
+        numbers = column.cast(pl.Float64)
+    elif (plain := _plain_numbers(column.cast(pl.String), conventions)) is not None:
+        numbers = plain
+    else:
+        numbers = _written_numbers(quantity_text(column, conventions), conventions)
     codes = pl.Series(conventions.missing or [], dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
     return numbers.set((~numbers.is_finite() | numbers.is_in(codes.to_list())).fill_null(False), None)
 
@@ -151,6 +158,7 @@ def read_dates(column: pl.Series, conventions: Conventions) -> tuple[pl.Series, 
     order = max(readings, key=lambda order: (readings[order].count(), order == conventions.dates))
     if readings["dmy"].count() == readings["mdy"].count() and not conventions.dates:
         _refuse_ambiguous(text, readings["dmy"], readings["mdy"], "Give the order with --dates dmy or --dates mdy")
+        return named.fill_null(readings[order]), None
     return named.fill_null(readings[order]), order
 
 

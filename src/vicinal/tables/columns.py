@@ -15,7 +15,9 @@ from vicinal.tables.cells import Conventions
 QUANTITIES = "number", "date", "time"
 MOSTLY = 0.9  # a column is of a kind if this share of its values is
 MOST_CATEGORIES = 50  # each costs a dimension, and rare ones say little
+MOST_ID_CATEGORIES = 20  # a few values of "store_id" are categories; many of "patient_id" name individuals
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(index|row|rownames|no\.?|#|unnamed: \d+)$)|[a-z]I[dD]$")
+LEADING_ZERO = r"^ *0[0-9]"  # marks a code, such as a postcode
 TEXT_NAME = re.compile(r"(?i)(^|[\W_])(comment|note|remark|description)s?$")
 
 
@@ -59,7 +61,10 @@ class Column:
         if self.kind == "category":
             return cells.category_keys(written, conventions).fill_null("")
         if self.kind == "date":
-            return cells.read_dates(written, replace(conventions, dates=conventions.dates or self.date_order))[0]
+            expected = conventions.dates or conventions.date_orders.get(self.name) or self.date_order
+            days, order = cells.read_dates(written, replace(conventions, dates=expected))
+            conventions.date_orders[self.name] = order or expected
+            return days
         if self.kind == "time":
             return cells.read_times(written, conventions)
         numbers = cells.read_numbers(written, conventions)
@@ -79,11 +84,13 @@ def unreadable_rows(written: pl.Series, values: pl.Series, kind: str, convention
 def _quantity(written: pl.Series, conventions: Conventions) -> tuple[Column, pl.Series] | None:
     """The column as numbers, dates or times, if nearly all of it is."""
     name = written.name
-    sample = cells.quantity_text(written.drop_nulls().gather_every(len(written) // 2000 + 1), conventions)
-    if sample.count() and sample.str.contains(r"\d").sum() < sample.count() / 2:
-        return None
-    if sample.str.contains(r"^0\d+$").any() and sample.str.contains(r"^\d{3,}$").all():
-        return None  # leading zeros mark a code, such as a postcode
+    sample = written.drop_nulls().gather_every(written.count() // 2000 + 1).cast(pl.String)
+    if not sample.str.contains("[0-9]").all() or sample.str.contains(LEADING_ZERO).any():
+        sample = cells.quantity_text(sample, conventions)
+        if sample.str.contains(r"\d").sum() < sample.count() / 2:
+            return None
+        if sample.str.contains(LEADING_ZERO).any() and sample.str.contains(r"^\d{3,}$").all():
+            return None
     for kind in QUANTITIES:
         order = None
         if kind == "date":
@@ -129,7 +136,7 @@ def _as_category(written: pl.Series, conventions: Conventions, keep: bool) -> Co
             return Column(name, "constant")
         wordy = float(np.mean(keys.drop_nulls().head(2000).str.count_matches(" ").to_numpy())) >= 2
         varied = distinct > present / 2 and (distinct > 10 or distinct == len(keys) > 4)
-        if ID_NAME.search(name) and (varied or distinct > MOST_CATEGORIES):
+        if ID_NAME.search(name) and (varied or distinct > MOST_ID_CATEGORIES):
             return Column(name, "ID")
         if varied or (wordy and (TEXT_NAME.search(name) or distinct > max(present / 5, MOST_CATEGORIES))):
             return Column(name, "free text" if wordy else "ID")

@@ -95,15 +95,27 @@ class TextFile:
                 return pl.read_csv(f"{header}\n{text}".encode(), separator=self.separator, infer_schema=False)
             except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
                 pass  # some row is longer than the first ones
-        # The standard library is slower, but takes typed quotes and uneven rows, and reads on to the end of a cell.
-        lines, rows = io.StringIO(text), []
-        for row in split_rows(chain(lines, rest, ["\n", "\0"]), self.separator):
-            if row and row[-1].endswith("\n\0"):
-                raise ValueError(f"a quote is never closed, at {row[-1][:30]!r}")
-            rows.append(row)
-            if lines.tell() == len(text):
-                break
-        return _frame_of(rows, self.width)
+        return _frame_of(list(self._uneven_rows(text, rest)), self.width)
+
+    def _uneven_rows(self, text: str, rest: Iterator[str]) -> Iterator[Row]:
+        """The standard library is slower, but takes typed quotes and long rows, and reads on to the end of a cell."""
+        block, lines = io.StringIO(text), list[str]()
+
+        def recorded() -> Iterator[str]:
+            for line in chain(block, rest):
+                lines.append(line)
+                yield line
+
+        for row in split_rows(recorded(), self.separator):
+            if len(lines) > 1:  # a stray quote would swallow the rows that follow it
+                try:
+                    list(split_rows(lines, self.separator, strict=True))
+                except csv.Error:
+                    raise ValueError(f"a quote is never closed, in the row {lines[0].strip()[:50]!r}") from None
+            lines.clear()
+            yield row
+            if block.tell() == len(text):
+                return
 
     def _cells(self) -> Iterator[pl.DataFrame]:
         with self._open() as file:
@@ -128,7 +140,10 @@ class Workbook:
                 visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
                 if sheet is not None and sheet not in book.sheet_names:
                     raise ValueError(f"there is no sheet {sheet!r}, only {', '.join(map(repr, book.sheet_names))}")
-                sheets = {name: book.get_sheet_by_name(name) for name in ([sheet] if sheet else visible)}
+                sheets = {
+                    name: book.get_sheet_by_name(name, load_merged_cells=False)
+                    for name in ([sheet] if sheet else visible)
+                }
         except CalamineError as error:
             raise ValueError(f"it is not a readable workbook: {error}") from error
         tables = [name for name, cells in sheets.items() if cells.height > 1 and cells.width > 1] or list(sheets)[:1]

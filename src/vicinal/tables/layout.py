@@ -14,6 +14,7 @@ SAMPLE_ROWS = 200
 SEPARATORS = "\t;|,"  # the comma loses a tie, as it also turns up inside numbers
 # Opened once with the wrong separator, a file gains cells of bare separators; copied from a page, a code fence.
 BLANK = r"[\s,;]*(?:```\w*)?"
+_is_blank = re.compile(BLANK).fullmatch
 Row = list[str]
 
 
@@ -34,13 +35,13 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return list(taken.values())
 
 
-def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
 
 
 def filled(row: Row) -> list[int]:
     """The positions of the cells that hold something."""
-    return [position for position, cell in enumerate(row) if not re.fullmatch(BLANK, cell)]
+    return [position for position, cell in enumerate(row) if not _is_blank(cell)]
 
 
 def find_separator(head: str) -> str:
@@ -48,7 +49,7 @@ def find_separator(head: str) -> str:
 
     def agreement(separator: str) -> int:
         rows = islice(split_rows(io.StringIO(head), separator), SAMPLE_ROWS)
-        widths = [len(row) for row in rows if filled(row)]
+        widths = [len(row) for row in rows if not all(map(_is_blank, row))]
         most = max(Counter(width for width in widths if width > 1).values(), default=0)
         return most if sum(width > 1 for width in widths) > len(widths) / 4 else 0
 

@@ -17,7 +17,7 @@ from vicinal.tables.columns import Column, describe_columns
 from vicinal.tables.drift import TableWarning, Watch
 from vicinal.tables.features import Scaling, encode, read_columns, row_names
 from vicinal.tables.layout import name_key
-from vicinal.tables.table import as_table, find_column, listed
+from vicinal.tables.table import as_table, find_columns
 
 # Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
 SCALED_METRICS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "l1", "l2", "cityblock"
@@ -68,20 +68,15 @@ def _table_rows(
 ) -> tuple[_Rows, Iterator[_Rows]]:
     table = as_table(data)
     frame = table.read()
-    ignore, keep = (
-        [find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep)
-    )
+    ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
     with table.naming_errors():
         conventions = table.conventions.learn(frame)
         columns = describe_columns(frame.drop(ignore), conventions, keep)
-        # A column that is constant here still counts towards an angle, or a distance from a query that differs in it.
-        constants = frame.select(pl.nth(frame.columns.index(each.name)) for each in columns if each.kind == "constant")
-        numeric = {
-            each.name: each
-            for each in describe_columns(constants, conventions, constants.columns)
-            if each.kind == "number"
-        }
-        columns = [each if scale else numeric.get(each.name, each) for each in columns]
+        if not scale:  # a constant still counts towards an angle, or the distance of a query that differs in it
+            constants = [each.name for each in columns if each.kind == "constant"]
+            kept = describe_columns(frame[constants], conventions, constants)
+            numeric = {each.name: each for each in kept if each.kind == "number"}
+            columns = [numeric.get(each.name, each) for each in columns]
         if not (features := [each for each in columns if each.used]):
             raise ValueError("no column is left to search by. Use one anyway with --keep")
         matrix = encode(features, read_columns(features, frame, conventions))

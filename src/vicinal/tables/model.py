@@ -18,6 +18,7 @@ from vicinal.tables.layout import distinct_names
 from vicinal.tables.table import as_table
 
 BATCH_VALUES = 2**21  # of features, neighbours and probabilities together
+FARTHEST = 1e30  # standard deviations: an absurd value gets a warning, and does not stop the other rows
 EXPLAINED = 5  # neighbours named for each row
 
 
@@ -99,7 +100,8 @@ class TableModel:
                         conventions = replace(own, decimal=decimal, missing=own.missing or self.missing)
                     values = read_columns(self.features, written, conventions)
                     watch.see_values(written, values, conventions)
-                    added = self._answer(self.scaling.apply(encode(self.features, values)), watch, explain)
+                    X = self.scaling.apply(encode(self.features, values))
+                    added = self._answer(X.clip(-FARTHEST, FARTHEST, out=X), watch, explain)
                 free_names = distinct_names([*frame.columns, *(series.name for series in added)])[frame.width :]
                 yield frame.with_columns(map(pl.Series.alias, added, free_names))
         for message in (*table.notes, *watch.warnings()):

@@ -36,6 +36,10 @@ def find_column(name: str, names: Sequence[str], table: str) -> str:
     raise ValueError(f"{table} has no column {name!r}. {advice}")
 
 
+def find_columns(wanted: str | Iterable[str], names: Sequence[str], table: str) -> list[str]:
+    return [find_column(name, names, table) for name in listed(wanted)]
+
+
 def _ends_in_total(frame: pl.DataFrame) -> bool:
     first = next((column for column in frame if column[-1] is not None), None)
     if first is None or first.dtype != pl.String or frame.height < 3 or not first[-1:].str.contains(TOTAL)[0]:
@@ -45,11 +49,14 @@ def _ends_in_total(frame: pl.DataFrame) -> bool:
 
 def _starts_with_units(frame: pl.DataFrame) -> bool:
     """Whether the first row has no number, and words above several columns that otherwise hold only numbers."""
+    if pl.Series(frame.row(0), dtype=pl.String).str.strip_chars().str.contains(NUMERAL).any():
+        return False
     head = [quantity_text(column, Conventions()) for column in frame.head(SAMPLE_ROWS)]
     numeric = [text for text in head if text[1:].count() > 2 and text[1:].str.contains(NUMERAL).all()]
     words = {text[0] for text in numeric} - {None}
     is_bracketed = any(word[0] in "([" for word in words)
-    return (len(words) > 1 or is_bracketed) and not any(text[:1].str.contains(NUMERAL).any() for text in head)
+    only_dashes = bool(numeric) and set(frame.row(0)) - {None} == {"-"}
+    return len(words) > 1 or is_bracketed or only_dashes
 
 
 class Table:

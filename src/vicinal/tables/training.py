@@ -12,10 +12,10 @@ from vicinal.estimators.base import check_choice
 from vicinal.estimators.groups import group_numbers
 from vicinal.runtime.pointers import Array
 from vicinal.tables.cells import Conventions, as_text, category_keys, read_numbers
-from vicinal.tables.columns import Column, describe_columns, unreadable_rows
+from vicinal.tables.columns import ID_NAME, Column, describe_columns, unreadable_rows
 from vicinal.tables.features import encode, read_columns, row_names
 from vicinal.tables.layout import name_key
-from vicinal.tables.table import as_table, find_column, listed
+from vicinal.tables.table import as_table, find_column, find_columns
 
 MOST_CLASSES = 1000
 MOST_NUMBERED_CLASSES = 20  # a target with more whole numbers than this is a quantity
@@ -84,6 +84,16 @@ def _given_groups(written: pl.Series, conventions: Conventions) -> Array:
     return np.where(numbers > 0, numbers, -np.arange(len(numbers)))
 
 
+def _repeated_id(frame: pl.DataFrame, columns: list[Column], conventions: Conventions) -> str | None:
+    """A column that is named as an ID, and gives one to several rows: these are likely to share their target."""
+    for column in sorted(columns, key=lambda each: name_key(each.name)):
+        if column.kind == "ID" and ID_NAME.search(column.name):
+            keys = category_keys(frame[column.name], conventions).drop_nulls()
+            if keys.n_unique() < len(keys):
+                return column.name
+    return None
+
+
 def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: list[str]) -> tuple[Array, bool]:
     combinations = math.prod(distinct := [series.n_unique() for series in values])
     # With a few coarse columns, equal rows are different cases, and holding them all out would test extrapolation.
@@ -106,9 +116,7 @@ def prepare(
     frame = table.read()
     target = find_column(target, frame.columns, table.name)
     groups = None if groups is None else find_column(groups, frame.columns, table.name)
-    ignore, keep = (
-        [find_column(name, frame.columns, table.name) for name in listed(names)] for names in (ignore, keep)
-    )
+    ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
     if target in (groups, *ignore):
         raise ValueError(f"The target {target!r} cannot also be ignored or give the groups")
     notes, unused = list(table.notes), [*ignore, *([groups] if groups else [])]
@@ -133,6 +141,8 @@ def prepare(
         values = [series.filter(labelled) for series in read_columns(features, frame, conventions)]
         frame, targets, matrix = frame.filter(labelled), targets.drop_nulls(), encode(features, values)
         y, classes = _classes(frame[target], targets) if are_classes else (targets.to_numpy(), None)
+        if groups is None and (groups := _repeated_id(frame, columns, conventions)):
+            notes.append(f"Rows with the same {groups!r} stay on one side of every split. If unrelated, --ignore it.")
         numbers, by_chance = _groups(
             matrix, values, _given_groups(frame[groups], conventions) if groups else None, notes
         )
