@@ -4,6 +4,7 @@ import copy
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -20,7 +21,7 @@ from vicinal.tables.writing import printable
 MOST_DOTS = 1500
 MOST_COLOURS = 10
 # The browser draws the letters, so every script shows, and a dollar sign in a label starts no formula.
-STYLE = {"svg.fonttype": "none", "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def _label(text: str) -> str:
@@ -55,15 +56,17 @@ def _choice_of_k(evaluation: Evaluation, ax: Axes) -> None:
 def _map_of_rows(evaluation: Evaluation, ax: Axes) -> None:
     rows = _sample(evaluation.rows)
     padded = np.c_[evaluation.features[rows], np.zeros(len(rows))]  # a lone column still makes a plane
-    points, targets = PCA(2, random_state=0).fit_transform(padded), evaluation.targets[rows]
+    (across, up), targets = PCA(2, random_state=0).fit_transform(padded).T, evaluation.targets[rows]
     if not evaluation.classes:
-        dots = ax.scatter(points[:, 0], points[:, 1], c=targets, s=10, linewidths=0)
+        dots = ax.scatter(across, up, c=targets, s=10, linewidths=0)
         ax.figure.colorbar(dots, label=_label(evaluation.target))
     else:
         names, largest = list(evaluation.classes), np.argsort(-np.bincount(targets), kind="stable")[:MOST_COLOURS]
-        ax.scatter(*points[~np.isin(targets, largest)].T, s=10, linewidths=0, color="0.8")
+        others = ~np.isin(targets, largest)
+        ax.scatter(across[others], up[others], s=10, linewidths=0, color="0.8")
         for position in np.sort(largest):
-            ax.scatter(*points[targets == position].T, s=12, linewidths=0, alpha=0.7, label=_label(names[position]))
+            own = targets == position
+            ax.scatter(across[own], up[own], s=12, linewidths=0, alpha=0.7, label=_label(names[position]))
         ax.legend(fontsize="small", markerscale=1.5)
     ax.set(xlabel="first principal component", ylabel="second principal component")
 

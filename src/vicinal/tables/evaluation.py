@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import Ridge
 from tqdm import tqdm
 
-from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_bayes_error, fold_numbers
+from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_bayes_error
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.runtime.pointers import Array
 from vicinal.tables.columns import Column
@@ -20,6 +20,7 @@ from vicinal.tables.suspects import Suspect, find_suspects
 from vicinal.tables.training import Training, prepare
 from vicinal.tables.tuning import Choice, choose
 
+FOLDS = 5
 ALL_FOLDS_ROWS = 20_000  # beyond this, one fold alone measures accuracy to about a point
 LEAST_ROWS = 10
 
@@ -113,6 +114,7 @@ class Evaluation:
 
 
 def _folds(training: Training, seed: int) -> Array:
+    """Each row's fold. Groups are dealt out in turn, class by class and by size, so that the folds are alike."""
     groups = training.groups
     count = int(groups.max()) + 1
     if len(groups) < LEAST_ROWS or count < 3:
@@ -120,7 +122,9 @@ def _folds(training: Training, seed: int) -> Array:
             f"{training.source}: an evaluation needs at least {LEAST_ROWS} rows in 3 unrelated groups, "
             f"but there are {len(groups)} in {count}"
         )
-    return fold_numbers(training.y if training.classes else np.zeros(len(groups)), groups, np.random.default_rng(seed))
+    strata = training.y[np.unique(groups, return_index=True)[1]] if training.classes else np.zeros(count)
+    order = np.lexsort((np.random.default_rng(seed).random(count), np.bincount(groups), strata))
+    return (np.argsort(order) % FOLDS)[groups]
 
 
 def _bayes_error(training: Training, X: Array, seed: int) -> BayesErrorEstimate | None:

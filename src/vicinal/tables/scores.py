@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
-from vicinal.bayes.estimate import _wilson
 from vicinal.runtime.pointers import Array
 
 
@@ -25,11 +24,11 @@ def _variance_of_mean(values: Array, groups: Array) -> tuple[float, int]:
 
 
 def proportion(hits: Array, groups: Array) -> Interval:
-    """Wilson's interval, for as many independent rows as would vary this much."""
+    """Jeffreys' interval, for as many independent rows as would vary this much."""
     share, (variance, group_count) = float(hits.mean()), _variance_of_mean(hits.astype(float), groups)
     count = min(share * (1 - share) / variance, len(hits)) if variance > 1e-20 else group_count
-    low, high = map(float, _wilson(share, count))
-    return Interval(share, min(max(low, 0.0), share), max(min(high, 1.0), share))
+    low, high = betaincinv(share * count + 0.5, (1 - share) * count + 0.5, [0.025, 0.975]).tolist()
+    return Interval(share, min(low, share), max(high, share))
 
 
 def mean(values: Array, groups: Array) -> Interval:
