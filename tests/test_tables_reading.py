@@ -151,6 +151,36 @@ def test_windows_letter_deep_in_a_file(write):
     assert vicinal.Table(path).read()["b"][-1] == "señor"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("letter", "é€ñ")
+def test_lone_letter(write, encoding, letter):
+    assert vicinal.Table(write(f"a,b\n{letter},2\n".encode(encoding))).read()["a"][0] == letter
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        (",,x,y\np,q,r,s\nt,u,v,w\n", ["column 1", "column 2", "x", "y"]),
+        ("Title\na,b,c\n1,,\n2,,\n3,,4\n", ["a", "b", "c"]),
+        ("a,A,2020,2021\n1,2,3,4\n", ["a", "A_2", "2020", "2021"]),
+        ("^a$,*\n1,2\n", ["^a$ ", "*"]),
+    ],
+)
+def test_odd_headers(write, content, names):
+    assert vicinal.Table(write(content)).read().columns == names
+
+
+def test_typed_columns(random):
+    seconds = random.integers(1, 10**5, 20).tolist()
+    table = {
+        "wait": [datetime.timedelta(seconds=each) for each in seconds],
+        "clock": [datetime.time(each % 24, 30) for each in seconds],
+        "kind": [True, False] * 10,
+    }
+    for source in table, pd.DataFrame(table):
+        assert trained(source).matrix.tolist() == [[each % 24 + 0.5, each] for each in seconds]
+
+
 def test_named_encoding(write):
     path = write("a,город\n1,Омск\n".encode("cp1251"))
     assert vicinal.Table(path, encoding="cp1251").read().to_dicts() == [{"a": "1", "город": "Омск"}]
@@ -161,6 +191,7 @@ def test_named_encoding(write):
     [
         ("", "table is empty"),
         ("a,kind\n", "no rows"),
+        ("a\0,\0b\0\n\0", "--encoding"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "--header-row"),
         (CLEAN + "1,2,Bern,2024-01-01,owner,extra\n", "row 32 of the file has more cells"),
         (CLEAN + "1,2,Bern,2024-01-01,owner\n" * 300 + "1,2,Bern,2024-01-01,owner,,extra\n", "row 332 of the file"),

@@ -108,7 +108,9 @@ def _plain_numbers(text: pl.Series, conventions: Conventions) -> pl.Series | Non
 
 def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
     """Float64, with null for what is missing or no number."""
-    if column.dtype.is_numeric():
+    if column.dtype == pl.Duration:
+        numbers = column.dt.total_microseconds() / 1e6
+    elif column.dtype.is_numeric():
         numbers = column.cast(pl.Float64)
     elif (plain := _plain_numbers(column.cast(pl.String), conventions)) is not None:
         numbers = plain
@@ -147,7 +149,7 @@ def read_dates(column: pl.Series, conventions: Conventions) -> tuple[pl.Series, 
     """Days since 1970 in UTC, and the order of day and month if that mattered."""
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("us") / MICROSECONDS_A_DAY, None
-    text = quantity_text(column, conventions)
+    text = quantity_text(column, conventions).str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
     text = text.set(~text.str.contains(DATE_SHAPE).fill_null(False), None)
     text = text.str.replace(r"(\d)t(\d)", "${1} ${2}").str.replace(r" ?(z|utc)$", "+00:00")
     named = _days_by(text, "named")

@@ -177,7 +177,9 @@ def describe_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[s
     supported = [
         written for written in frame if not (written.dtype.is_nested() or written.dtype in (pl.Binary, pl.Object))
     ]
-    supported = [written.to_physical() if written.dtype == pl.Duration else written for written in supported]
+    supported = [
+        cells.read_numbers(written, conventions) if written.dtype == pl.Duration else written for written in supported
+    ]
     quantities = {written.name: found for written in supported if (found := _quantity(written, conventions))}
     if conventions.missing is None:
         codes = {

@@ -61,10 +61,11 @@ def _encoding_of(path: Path) -> str:
         blocks = iter(lambda: file.read(2**16) + file.readline(2**20), b"")
         telling = next((block for block in blocks if not block.isascii()), b"")
     # The padding completes a last UTF-16 or UTF-32 character, where the block ends within one.
-    match = from_bytes(telling + b"\0" * (-len(telling) % 4), cp_isolation=ENCODINGS, threshold=100).best()
-    if match is None:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding")
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    matches = from_bytes(telling + b"\0" * (-len(telling) % 4), cp_isolation=ENCODINGS, threshold=100)
+    if not matches:
+        raise UnicodeError("it is not text in UTF-8, UTF-16 or Windows-1252")
+    # By our order, not the library's score, which can take a lone é in UTF-8 for two Windows letters.
+    return min((match.encoding for match in matches), key=ENCODINGS.index).replace("utf_8", "utf_8_sig")
 
 
 class TextFile:
@@ -73,6 +74,8 @@ class TextFile:
         csv.field_size_limit(max(csv.field_size_limit(), 2**26))
         with self._open() as file:
             head = "".join(islice(file, 5 * SAMPLE_ROWS)).removeprefix("\ufeff")
+        if "\0" in head.partition("\n")[0]:
+            raise UnicodeError("it is not text, or is UTF-16 without a byte order mark")
         hint = head[4] if head.startswith("sep=") and head[5:6] == "\n" else None  # Excel's way to name it
         self.separator = separator or hint or find_separator(head)
         rows = list(islice(split_rows(io.StringIO(head), self.separator), SAMPLE_ROWS + (header_row or 0)))
@@ -173,6 +176,7 @@ def as_polars(frame: Any) -> pl.DataFrame:
         return pl.DataFrame(frame, strict=False)
 
     def convert(name: str, column: Any) -> pl.Series:
+        column = column.dt.total_seconds() if column.dtype.kind == "m" else column
         if column.dtype.kind in "fiu" and (values := column.to_numpy()).dtype.kind in "fiu":
             return pl.Series(name, values, nan_to_null=True)
         return pl.Series(name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String)

@@ -31,7 +31,8 @@ def distinct_names(names: Iterable[str]) -> list[str]:
         while name_key(candidate) in taken:
             copy += 1
             candidate = f"{name}_{copy}"
-        taken[name_key(candidate)] = candidate
+        # Polars would take ^name$ for a pattern. With a space it does not, and the name still matches.
+        taken[name_key(candidate)] = candidate + " " * (candidate[:1] + candidate[-1:] == "^$")
     return list(taken.values())
 
 
@@ -65,16 +66,16 @@ class Layout:
 
 
 def _header_position(rows: list[Row]) -> int:
-    """The first row that is as full and as wide as the rows of data usually are."""
+    """The first row that reaches as far as the rows of data usually do, and is at least half as full."""
     used = {number: cells for number, row in enumerate(rows) if (cells := filled(row)) and row[0][:2] != "# "}
     used = used or {number: cells for number, row in enumerate(rows) if (cells := filled(row))}
     count = statistics.median_high(map(len, used.values()))
     last = statistics.median_high(cells[-1] for cells in used.values())
+    width = statistics.median_high(len(rows[number]) for number in used)
     for number, row in enumerate(rows):
         if not (cells := filled(row)) or (number not in used and len(cells) != count):
             continue
-        unnamed_index = cells[0] == 1  # as pandas and R write it
-        if len(cells) + unnamed_index >= count and cells[-1] >= last:
+        if 2 * len(cells) >= count and cells[-1] >= last and (len(row) > 1 or width == 1):
             return number
     return min(used)
 
