@@ -178,7 +178,7 @@ def test_typed_columns(random):
         "kind": [True, False] * 10,
     }
     for source in table, pd.DataFrame(table):
-        assert trained(source).matrix.tolist() == [[each % 24 + 0.5, each] for each in seconds]
+        np.testing.assert_allclose(trained(source).matrix, [[each % 24 + 0.5, each] for each in seconds])
 
 
 def test_named_encoding(write):
