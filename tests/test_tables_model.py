@@ -109,11 +109,16 @@ def test_warnings(people, model, change, message):
     assert pl.Series([str(each.message) for each in caught]).str.contains(message).any()
 
 
-def test_order_of_dates_carries_over_to_later_batches(tmp_path, monkeypatch):
+def test_dates_written_in_other_ways(tmp_path, monkeypatch):
     days = {"day": [f"2024-{month:02}-15" for month in range(1, 13)], "half": ["first"] * 6 + ["second"] * 6}
-    (tmp_path / "new.csv").write_text("day\n02/25/2024\n02/11/2024\n")
+    # Only the first batch shows that the month comes first. The last row is a spreadsheet's 4 November 2024.
+    (tmp_path / "new.csv").write_text("day\n02/25/2024\n02/11/2024\n45600\n")
     monkeypatch.setattr("vicinal.tables.formats.BLOCK_BYTES", 5)
-    assert vicinal.fit_table(days, "half").predict(tmp_path / "new.csv")["prediction"].to_list() == ["first"] * 2
+    assert vicinal.fit_table(days, "half").predict(tmp_path / "new.csv")["prediction"].to_list() == [
+        "first",
+        "first",
+        "second",
+    ]
 
 
 def test_input_columns_are_never_replaced(people, model):

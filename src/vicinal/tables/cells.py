@@ -22,6 +22,7 @@ DAYS = {
     "mdy": [f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%Y", "%y")],
 }
 DATE_SHAPE = r"^(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9} \d{1,2},? \d{4})([ t]\d{1,2}:\d\d.*)?$"
+SERIAL_OF_1970 = 25_569
 MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -162,6 +163,12 @@ def read_dates(column: pl.Series, conventions: Conventions) -> tuple[pl.Series, 
         _refuse_ambiguous(text, readings["dmy"], readings["mdy"], "Give the order with --dates dmy or --dates mdy")
         return named.fill_null(readings[order]), None
     return named.fill_null(readings[order]), order
+
+
+def read_serial_dates(column: pl.Series) -> pl.Series:
+    """Days since 1970, from the numbers that a spreadsheet shows for the years 1927 to 2146 if their format is lost."""
+    serials = column.cast(pl.String).cast(pl.Float64, strict=False)
+    return (serials - SERIAL_OF_1970).set(~serials.is_between(10_000, 90_000).fill_null(False), None)
 
 
 def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:

@@ -64,7 +64,7 @@ class Column:
             expected = conventions.dates or conventions.date_orders.get(self.name) or self.date_order
             days, order = cells.read_dates(written, replace(conventions, dates=expected))
             conventions.date_orders[self.name] = order or expected
-            return days
+            return days.fill_null(cells.read_serial_dates(written)) if days.null_count() else days
         if self.kind == "time":
             return cells.read_times(written, conventions)
         numbers = cells.read_numbers(written, conventions)
@@ -119,7 +119,7 @@ def _counts_rows(numbers: Array) -> bool:
     """Whether whole numbers count the rows: in any order, with gaps, or starting again for each part."""
     count, distinct, steps = len(numbers), len(np.unique(numbers)), np.diff(numbers)
     span = np.ptp(numbers) + 1
-    in_order = count >= 5 and (np.abs(steps) == 1).mean() >= 0.8 and distinct >= min(max(count / 10, 32), count)
+    in_order = count >= 5 and (np.abs(steps) == 1).mean() >= 0.8 and distinct >= min(max(count / 10, 32), count / 3)
     in_order = in_order and max((steps == 1).mean(), (steps == -1).mean()) >= 0.8
     shuffled = count >= 20 and distinct >= MOSTLY * count and span <= 1.5 * count
     filtered = count >= 20 and (steps > 0).all() and span <= 10 * count
