@@ -58,6 +58,8 @@ def test_tensors_estimators_and_files(random, tmp_path, device):
     assert_array_equal(model.predict(X), vicinal.KNeighborsClassifier().fit(plain, y).predict(plain))
     vicinal.save(model, tmp_path / "model")
     assert vicinal.load(tmp_path / "model").device == "cpu"
+    vicinal.save(Index(plain, algorithm="kd_tree"), tmp_path / "tree")
+    assert_array_equal(vicinal.load(tmp_path / "tree", device=device).query(X, 3), Index(plain).query(plain, 3))
 
 
 @pytest.mark.parametrize(

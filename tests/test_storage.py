@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
@@ -100,3 +101,17 @@ def test_only_the_packages_classes_are_made(path, name):
     save_file(arrays, path, {"format": "vicinal", "version": "1", "sha256": storage._checksum(arrays)})
     with pytest.raises(ValueError, match="something unknown"):
         load(path)
+
+
+def test_a_file_of_format_1_opens_whole():
+    """It holds one of everything, fitted to four rows of class a near the origin and four of class b near (9, 9)."""
+    held, Q = load(Path(__file__).with_name("format_1.vicinal")), np.array([[0.0, 0], [9, 9]])
+    assert [index.query(Q, 1)[1].ravel().tolist() for index in held["indexes"]] == [[0, 4]] * 6
+    assert [model.predict(Q).tolist() for model in held["classifiers"]] == [["a", "b"]] * 7
+    assert [model.predict(Q).tolist() for model in held["regressors"]] == [[1, 5]] * 3
+    assert held["graphs"][0].kneighbors(Q, 1)[1].tolist() == [[0], [4]]
+    assert [model.transform(Q).nnz for model in held["graphs"][1:]] == [12, 4]
+    assert held["outliers"].predict([[0.4, 0.6], [5, 5]]).tolist() == [1, -1]
+    assert_allclose(np.exp(held["density"].score_samples(Q)), 1 / (8 * np.pi))
+    table = {"size": [0, 9], "colour": ["red", "blue"], "day": ["2024-01-10", "2024-02-10"]}
+    assert [model.predict(table)["prediction"].to_list() for model in held["tables"]] == [["a", "b"], [1.5, 5.5]]

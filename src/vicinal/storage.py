@@ -118,7 +118,10 @@ def _decode(value: Any, arrays: dict[str, Array], device: str) -> Any:
         case ["object", name, encoded] if isinstance(kind := _class_named(name), type):
             restored: Any = object.__new__(kind)
             state = _decode(encoded, arrays, device)
-            state |= {"device": device} if "device" in state else {}
+            if "device" in state:
+                state["device"] = device
+                if device != "cpu" and "algorithm" in state:
+                    state["algorithm"] = "brute"  # a tree may have been chosen, but only the scan runs on a device
             restored.__setstate__(state) if isinstance(restored, vicinal.Index) else vars(restored).update(state)
             return restored
         case list():
