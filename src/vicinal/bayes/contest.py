@@ -6,6 +6,7 @@ import numpy as np
 
 from vicinal.bayes.blending import best_members, blend
 from vicinal.bayes.panel import Split, models
+from vicinal.estimators.groups import deal_folds
 from vicinal.runtime.pointers import Array
 
 Member = tuple[str, str]  # the names of a model and of a view
@@ -27,10 +28,7 @@ class Rows:
     n_jobs: int | None
 
     def __post_init__(self) -> None:
-        """Deal whole groups, class by class and largest first, so that the folds are alike."""
-        _, firsts, places, sizes = np.unique(self.groups, return_index=True, return_inverse=True, return_counts=True)
-        order = np.lexsort((self.random.random(len(sizes)), -sizes, self.labels[firsts]))
-        self.folds = (np.argsort(order) % FOLDS)[places]
+        self.folds = deal_folds(self.groups, self.labels, FOLDS, self.random)
 
     def dealt_again(self, count: int | None = None) -> "Rows":
         return replace(self, X=self.X[:count], labels=self.labels[:count], groups=self.groups[:count])

@@ -44,6 +44,13 @@ def group_numbers(X: Any, groups: ArrayLike | None, join_equal_rows: bool) -> Ar
     return np.asarray(sparse.csgraph.connected_components(links, directed=False)[1][numbers], np.int64)
 
 
+def deal_folds(groups: Array, labels: Array, folds: int, random: np.random.Generator) -> Array:
+    """Each row's fold. Whole groups are dealt in turn, class by class and largest first, so that folds are alike."""
+    _, firsts, places, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
+    order = np.lexsort((random.random(len(sizes)), -sizes, labels[firsts]))
+    return (np.argsort(order) % folds)[places]
+
+
 def nearest_outside_group(index: Index, groups: Array, k: int) -> tuple[Array, Array]:
     """For each stored row, the k nearest rows of other groups."""
     count, sizes = len(groups), np.bincount(groups)

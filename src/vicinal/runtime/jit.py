@@ -33,9 +33,19 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def specialised(function: Function, arguments: tuple[Any, ...]) -> Function:
-    """A kernel's code for arguments of exactly these types. Nothing checks them, which saves microseconds a call."""
-    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+class Shortcuts:
+    """Calls a kernel without checking its arguments' types, which takes longer than a small search.
+
+    Arguments must have the same types whenever the key is the same. Taking the first shortcut has a cost of its own.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher, self._entry_points = dispatcher, dict[Any, Any]()
+
+    def call(self, key: Any, worthwhile: bool, *arguments: Any) -> Any:
+        if worthwhile and key not in self._entry_points:
+            self._entry_points[key] = self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return self._entry_points.get(key, self._dispatcher)(*arguments)
 
 
 class _Fragment(JITCodeLibrary):

@@ -18,7 +18,7 @@ from vicinal.runtime.vectors import (
 )
 
 LANES = 16
-FEW = 32  # up to this many, counting ranks beats partitioning
+VERY_FEW, FEW = 32, 64  # up to `FEW`, counting ranks beats partitioning
 SAMPLES = 8
 MOST_PENDING = 64
 LARGEST_INT32 = 2**31 - 1
@@ -77,18 +77,30 @@ def _comes_after(keys: Vector, rows: Vector, key: float, row: int) -> Vector:
     return (keys > key) | ((keys == key) & (rows > row))
 
 
-@subroutine
-def _sort_few(pile: Pile, spare: Pile, count: int) -> None:
-    """Place each entry by counting the smaller ones, on 32-bit stand-ins for the keys. Then mend the near-ties."""
-    keys, lanes, stand_ins = load_first(pile.keys, FEW, count), lane_numbers(FEW), scratch(np.int32, FEW)
+@inline
+def _place_by_rank(pile: Pile, spare: Pile, count: int, keys: Vector, rows: Vector, lanes: Vector) -> None:
+    """Place each entry by counting the smaller ones, on 32-bit stand-ins for the keys. No branch depends on them."""
+    stand_ins = scratch(np.int32, FEW)
     store_first(spare.keys, keys, count)
-    store_first(spare.rows, load_first(pile.rows, FEW, count), count)
+    store_first(spare.rows, rows, count)
     rough = reinterpret(convert(keys - pile.keys[0], np.float32), np.int32)
     rough = (rough ^ (rough >> 31 & LARGEST_INT32)) & -FEW | lanes  # ordered as integers, and distinct
     rough = where(lanes < count, rough, LARGEST_INT32)
     store(stand_ins, rough)
     for entry in range(count):
         pile.put(count_bits(bits(rough < stand_ins[entry])), spare.keys[entry], spare.rows[entry])
+
+
+@subroutine
+def _sort_few(pile: Pile, spare: Pile, count: int) -> None:
+    """Sort roughly, in as few lanes as will do, and then mend the near-ties."""
+    if count <= VERY_FEW:
+        keys, rows = load_first(pile.keys, VERY_FEW, count), load_first(pile.rows, VERY_FEW, count)
+        _place_by_rank(pile, spare, count, keys, rows, lane_numbers(VERY_FEW))
+    else:
+        _place_by_rank(
+            pile, spare, count, load_first(pile.keys, FEW, count), load_first(pile.rows, FEW, count), lane_numbers(FEW)
+        )
     for entry in range(1, count):
         key, row, at = pile.keys[entry], pile.rows[entry], entry
         if pile.keys[at - 1] >= key:

@@ -4,7 +4,7 @@ import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import RowPair
-from vicinal.runtime.jit import inline, kernel, record
+from vicinal.runtime.jit import Shortcuts, inline, kernel, record
 from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
 from vicinal.runtime.vectors import maximum, minimum
@@ -132,6 +132,7 @@ class Scan(Search):
         builder = CellBuilder(metric.space, kind, embed, len(points), n_jobs)
         self._sieve, self._cells, self._error = builder.sieve, builder.build(), max(errors)
         self._words = self._sieve.words(self._cells.centres.shape[1] - 1)
+        self._kernel = Shortcuts(_scan)
 
     def rows(self, chosen: slice | Array) -> Array:
         return self._points[chosen]
@@ -154,7 +155,9 @@ class Scan(Search):
         encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(self._cells.centres), count))
         batch = _Batch(embedded, encoded, gaps, np.empty(count), *numbers)
         lists = Shortlists.empty(self.metric, self._sieve, collector, self._points, queries, self._error + error)
-        work = _scan(self._space, self._cells, batch, lists, share, shares)
+        work: float = self._kernel.call(
+            type(collector), count == 1, self._space, self._cells, batch, lists, share, shares
+        )
         report(count)
         return work
 

@@ -1,6 +1,5 @@
 """Searching a kd-tree or a ball tree."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import BLOCK, PARTIAL_SUMS, BlockPair, Pair, RoughPair, RowPair
 from vicinal.runtime.arrays import read_only
-from vicinal.runtime.jit import inline, kernel, record, specialised
+from vicinal.runtime.jit import Shortcuts, inline, kernel, record
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, map_blocks, run, split, thread_count
@@ -262,7 +261,7 @@ class Tree(Search):
             points = points.astype(np.float32)  # boxes need infinities
         self._shape, self._leaves = grow(metric.space, SHAPES[name], read_only(points), leaf_size or 32, n_jobs)
         self._judge = _InLeaves(metric, metric, 0.0)
-        self._shortcuts: dict[type, Callable[..., tuple[int, int]]] = {}  # for single queries
+        self._kernel = Shortcuts(_search)
         self._leaf_rows = ((len(self._leaves.blocks) >> self._leaves.depth) + 1) * BLOCK
         self.block_cost = block_cost(points.shape[1])
         self._query_blocks = min(len(self._leaves.blocks), 4 + 1.7 ** min(points.shape[1], 40))
@@ -300,9 +299,7 @@ class Tree(Search):
         while done < count:
             before = done
             arguments = judge, self._shape, self._leaves, queries, plan, position, collector, piles, done, budget
-            if count == 1 and type(collector) not in self._shortcuts:
-                self._shortcuts[type(collector)] = specialised(_search, arguments)
-            done, used = self._shortcuts.get(type(collector), _search)(*arguments)
+            done, used = self._kernel.call(type(collector), count == 1, *arguments)
             report(done - before)
             work += used
         return work * self.block_cost

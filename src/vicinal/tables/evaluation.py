@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_bayes_error
 from vicinal.bayes.gaussian import GaussianBayesClassifier
+from vicinal.estimators.groups import deal_folds
 from vicinal.runtime.pointers import Array
 from vicinal.tables.columns import Column
 from vicinal.tables.features import Scaling
@@ -114,7 +115,6 @@ class Evaluation:
 
 
 def _folds(training: Training, seed: int) -> Array:
-    """Each row's fold. Groups are dealt out in turn, class by class and by size, so that the folds are alike."""
     groups = training.groups
     count = int(groups.max()) + 1
     if len(groups) < LEAST_ROWS or count < 3:
@@ -122,9 +122,8 @@ def _folds(training: Training, seed: int) -> Array:
             f"{training.source}: an evaluation needs at least {LEAST_ROWS} rows in 3 unrelated groups, "
             f"but there are {len(groups)} in {count}"
         )
-    strata = training.y[np.unique(groups, return_index=True)[1]] if training.classes else np.zeros(count)
-    order = np.lexsort((np.random.default_rng(seed).random(count), np.bincount(groups), strata))
-    return (np.argsort(order) % FOLDS)[groups]
+    strata = training.y if training.classes else np.zeros(len(groups))
+    return deal_folds(groups, strata, FOLDS, np.random.default_rng(seed))
 
 
 def _bayes_error(training: Training, X: Array, seed: int) -> BayesErrorEstimate | None:
