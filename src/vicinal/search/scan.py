@@ -3,11 +3,12 @@
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import RowPair
+from vicinal.metrics.pairs import BLOCK, RoughPair
 from vicinal.runtime.jit import Shortcuts, inline, kernel, record
+from vicinal.runtime.memory import store_first
 from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
-from vicinal.runtime.vectors import maximum, minimum
+from vicinal.runtime.vectors import full, maximum, minimum, where
 from vicinal.search.base import Queries, Search
 from vicinal.search.cells import CellBuilder, Cells, QueryCodes
 from vicinal.search.collectors import Collector, Nearest
@@ -23,6 +24,7 @@ class _Batch:
     """A block of embedded queries, and room for what the scan works out about them."""
 
     embedded: Array
+    block: Array  # some of them, axis by axis
     encoded: QueryCodes
     gaps: Array  # from each cell's centre to each query
     offsets: Array
@@ -39,14 +41,18 @@ def _touches(gap: float, reach: float, inner: float, outer: float) -> bool:
 
 @inline
 def _find_homes(space: Metric, cells: Cells, batch: _Batch) -> None:
-    count, width = batch.embedded.shape
-    for query in range(count):
-        nearest = np.inf
+    """Measure from every centre to every query, a block of queries at a time."""
+    (count, width), block = batch.embedded.shape, pointer(batch.block, 0)
+    for first in range(0, count, BLOCK):
+        for lane in range(minimum(count - first, BLOCK)):
+            for axis in range(width):
+                block[axis * BLOCK + lane] = pointer(batch.embedded, first + lane)[axis]
+        nearest, homes = full(np.inf, BLOCK), full(0, BLOCK)
         for cell in range(len(cells.centres)):
-            gap = space.distance(RowPair(pointer(batch.embedded, query), pointer(cells.centres, cell), width))
-            pointer(batch.gaps, cell)[query] = gap
-            if gap <= nearest:
-                nearest, batch.homes[query] = gap, cell
+            gaps = space.distance(RoughPair(block, pointer(cells.centres, cell), width))
+            store_first(pointer(batch.gaps, cell) + first, gaps, count - first)
+            nearest, homes = minimum(gaps, nearest), where(gaps < nearest, cell, homes)
+        store_first(pointer(batch.homes, first), homes, count - first)
 
 
 @inline
@@ -97,7 +103,7 @@ def _score_segment(cells: Cells, batch: _Batch, lists: Shortlists, segment: int,
 def _scan(space: Metric, cells: Cells, batch: _Batch, lists: Shortlists, share: int, shares: int) -> float:
     """Answer a batch from every `shares`-th segment. Returns the work done, weighted to be about nanoseconds."""
     count, words = len(batch.embedded), lists.sieve.words(batch.embedded.shape[1])
-    keys, work = scratch(np.float32, SEGMENT_KEYS), count * len(cells.centres) * (2 + words / 8)
+    keys, work = scratch(np.float32, SEGMENT_KEYS), count * len(cells.centres) * (1 + words / 8)
     _find_homes(space, cells, batch)
     lists.begin()
     for turn in range(2):  # each query visits its home cell first, for a tight bound
@@ -153,7 +159,7 @@ class Scan(Search):
         count, (embedded, error) = len(queries), self.metric.embed(queries)
         numbers = np.empty((3, count + TILE_QUERIES), np.int64)
         encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(self._cells.centres), count))
-        batch = _Batch(embedded, encoded, gaps, np.empty(count), *numbers)
+        batch = _Batch(embedded, np.zeros(embedded.shape[1] * BLOCK), encoded, gaps, np.empty(count), *numbers)
         lists = Shortlists.empty(self.metric, self._sieve, collector, self._points, queries, self._error + error)
         work: float = self._kernel.call(
             type(collector), count == 1, self._space, self._cells, batch, lists, share, shares

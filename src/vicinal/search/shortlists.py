@@ -18,6 +18,8 @@ from vicinal.search.piles import LANES, Pile, Piles, arrange, keep_within
 
 SMALLEST_BATCH = 32
 AHEAD = 3
+EVERY_16TH_BIT = 0x0001_0001_0001_0001
+LOW_15_BITS = 0x7FFF * EVERY_16TH_BIT
 SUBNORMAL = 2.0**-1000  # covers distances so small that their rounding is no longer relative
 BOUND, REACH, CUTOFF = range(3)
 LISTED, FOUND = range(2)
@@ -121,10 +123,11 @@ def _promising(minima: Vector, needed: int) -> np.float32:
 def _gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: np.float32, pile: Pile) -> int:
     """Move those of a segment's rows whose key is at most `limit` to a pile, and count them."""
     count = passing = 0
-    for vector in range(size // LANES):
-        passing |= (bits(load(keys + vector * LANES, LANES) <= limit) != 0) << vector
+    for block in range(size // KEY_LANES):  # bit 16·v + b tells whether any row passes in vector v of block b
+        word = bits(load(keys + block * KEY_LANES, KEY_LANES) <= limit)
+        passing |= (((word & LOW_15_BITS) + LOW_15_BITS | word) >> 15 & EVERY_16TH_BIT) << block
     while passing:
-        at = lowest_bit(passing) * LANES
+        at = (lowest_bit(passing) & 15) * KEY_LANES + (lowest_bit(passing) & -16)
         passing &= passing - 1
         chosen = load(keys + at, LANES)
         count = pile.put_where(count, convert(chosen, np.float64) + offset, load(rows + at, LANES), chosen <= limit)
