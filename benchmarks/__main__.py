@@ -72,7 +72,7 @@ def main():
         ).stdout
         if not arguments.match:
             section = f"(?s)(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)"
-            PAGE.write_text(re.sub(section, tables, PAGE.read_text("utf-8")), "utf-8")
+            PAGE.write_text(re.sub(section, lambda _, new=tables: new, PAGE.read_text("utf-8"), count=1), "utf-8")
 
 
 main()

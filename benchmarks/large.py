@@ -86,7 +86,7 @@ def cluster(options):
     import vicinal.dask
 
     X, Q = (
-        da.random.default_rng(0).random((1_000_000, 128), np.float32, (250_000, -1)),
+        da.random.default_rng(0).random((1_000_000, 128), np.float32, chunks=(250_000, -1)),
         np.random.default_rng(1).random((8000, 128), np.float32),
     )
     whole, figures = vicinal.Index(X.compute(), n_jobs=2), Figures("Dask")
