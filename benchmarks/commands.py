@@ -70,7 +70,7 @@ def _accuracy(figures, data):
 
 
 def _evaluate(figures, folder):
-    for rows, target in (500, None), (5_000, "≤ 10 s"), (100_000, "≤ 90 s"):  # the first warms the kernels
+    for rows, target in (5_000, None), (5_000, "≤ 10 s"), (100_000, "≤ 90 s"):  # the first warms the kernels
         _table(rows, 30).write_csv(path := folder / "evaluate.csv")
         seconds, _ = _run(*VICINAL, "evaluate", path, "--target", "label")
         if target:

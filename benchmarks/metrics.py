@@ -12,9 +12,8 @@ from sklearn.metrics import pairwise_distances
 
 import vicinal
 from benchmarks.data import Workload
-from benchmarks.harness import MISSING, OURS, Figures, Table, available, check_distances, duration, race
+from benchmarks.harness import MISSING, OURS, Table, available, check_distances, race
 from benchmarks.peers import ours, scikit_learn
-from benchmarks.scan import first_answer
 
 
 def _faiss(metric, p=0):
@@ -90,11 +89,7 @@ def dense_metrics(options):
             else:
                 check_distances(found, X, Q, metric.replace("manhattan", "cityblock"), **given)
             tables[-1].add(label, race({name: partial(search, Q, workload.k) for name, search in searches.items()}))
-    figures = Figures("First calls")
-    for metric, rows in ("correlation", "X"), ("manhattan", "X"), ("mahalanobis", "X"), ("jaccard", "X > 0.5"):
-        cold, _ = first_answer(f"vicinal.Index({rows}, {metric!r}).query(({rows})[:100], 10)")
-        figures.add(f"new process to first answer, first ever: {metric}", "≤ 5 s", duration(cold))
-    return [*tables, figures]
+    return tables
 
 
 def _faiss_binary(X, metric):

@@ -114,6 +114,9 @@ def footprint(options):
     cold, warm = first_answer("vicinal.Index(X).query(X[:100], 10)")
     figures.add("new process to first answer, first ever", "≤ 5 s", duration(cold))
     figures.add("the same, afterwards", "≤ 1 s", duration(warm))
+    for metric, rows in ("correlation", "X"), ("manhattan", "X"), ("mahalanobis", "X"), ("jaccard", "X > 0.5"):
+        cold, _ = first_answer(f"vicinal.Index({rows}, {metric!r}).query(({rows})[:100], 10)")
+        figures.add(f"first ever, {metric}", "≤ 5 s", duration(cold))
     for width in 16, 128:
         X = np.random.default_rng(0).standard_normal((200_000, width), np.float32)
         index, held, _ = traced(partial(vicinal.Index, X, algorithm="brute"))

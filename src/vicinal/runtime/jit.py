@@ -5,8 +5,10 @@
 - `@record`: a named tuple whose methods kernels can call. Its *type* selects the code, which keeps the cache working.
 """
 
+import gc
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from inspect import get_annotations, isfunction
 from typing import Any, TypeVar, cast, dataclass_transform
@@ -61,7 +63,20 @@ class _Fragment(JITCodeLibrary):
         self._finalized = True
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them as it goes takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @cache
+@_without_garbage_collection()
 def _compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
     flags, context = compiler.Flags(), cpu_target.target_context
     cpu_target.options.parse_as_flags(

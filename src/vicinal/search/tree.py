@@ -246,7 +246,7 @@ def _search(
 
 def block_cost(width: int) -> float:
     """About the nanoseconds that looking at one block takes."""
-    return 9 + 1.1 * width
+    return 5 + 1.8 * width
 
 
 class Tree(Search):
