@@ -208,8 +208,10 @@ def test_in_pipelines_searches_and_other_estimators(data):
     assert_allclose(*resampled)
 
 
-def test_prediction_memory_does_not_grow_with_queries_times_k(random):
-    model, Q = KNeighborsRegressor(200).fit(random.random((1000, 1)), random.random(1000)), random.random((100_000, 1))
+@pytest.mark.parametrize("model", [KNeighborsRegressor(200), KNeighborsClassifier(200)])
+def test_prediction_memory_grows_with_neither_k_nor_classes(random, model):
+    model.fit(random.random((5000, 1)), random.integers(2000, size=5000))
+    Q = random.random((100_000, 1))
     model.predict(Q[:9])
     tracemalloc.start()
     model.predict(Q)

@@ -51,9 +51,9 @@ def _classify(
 ) -> Array:
     """Predicted classes, or the shares if `classes` is None."""
     neighbors, votes = _weighed(found, weights)
-    shares, winners = vote(neighbors, found[2].flatten(), votes, fallback[0].shape[1], nearest_wins)
+    shares, winners = vote(neighbors, found[2].flatten(), votes, fallback[0].shape[1], nearest_wins, classes is None)
     silent = winners < 0
-    shares[silent], winners[silent] = fallback
+    shares[silent], winners[silent] = fallback[0][:, : shares.shape[1]], fallback[1]
     return shares if classes is None else classes[winners]
 
 

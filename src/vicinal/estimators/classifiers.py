@@ -92,9 +92,9 @@ class _Classifier(ClassifierMixin, Supervised):
         raise NotImplementedError
 
     def _decide(
-        self, found: Neighbors, weights: Array, labels: Array, output: int, first: int = 0
+        self, found: Neighbors, weights: Array, labels: Array, output: int, with_shares: bool, first: int = 0
     ) -> tuple[Array, Array]:
-        shares, winners = vote(found, labels, weights, len(self._classes[output]), self.ties == "nearest")
+        shares, winners = vote(found, labels, weights, len(self._classes[output]), self.ties == "nearest", with_shares)
         if winners.min() < 0:
             self._fill_in(output, shares, winners, winners < 0, first)
         return shares, winners
@@ -106,7 +106,7 @@ class _Classifier(ClassifierMixin, Supervised):
             weights = weigh(found, self.weights, self._row_weights)
             blocks.append(
                 [
-                    self._decide(found, weights, labels[found.rows], output, first)[part]
+                    self._decide(found, weights, labels[found.rows], output, part == 0, first)[part]
                     for output, labels in enumerate(self._labels)
                 ]
             )
@@ -171,9 +171,10 @@ class KNeighborsClassifier(_Classifier, ByCount):
     def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
         self._require_a_vote()
         weights = np.ones(self.n_samples_fit_) if self._row_weights is None else self._row_weights
-        shares[silent], winners[silent] = vote_of_all(
-            self._labels[output], weights, shares.shape[1], self.ties == "nearest"
+        overall, winners[silent] = vote_of_all(
+            self._labels[output], weights, len(self._classes[output]), self.ties == "nearest"
         )
+        shares[silent] = overall[:, : shares.shape[1]]
 
 
 @documented(weights=WEIGHTS_PARAMETER, votes=VOTE_PARAMETERS)
@@ -243,8 +244,9 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
                 f"No neighbors found for test samples {first + np.flatnonzero(silent)}. "
                 "Use a larger radius, or name their class with outlier_label"
             )
-        shares[silent] = is_label = self._classes[output] == self.outlier_label_[output]
-        if not is_label.any():
+        is_label = self._classes[output] == self.outlier_label_[output]
+        shares[silent] = is_label[: shares.shape[1]]
+        if shares.shape[1] and not is_label.any():
             label = self.outlier_label_[output]
             message = f"Outlier label {label} is not in training classes. Outliers get probability 0 for all"
             warnings.warn(message, stacklevel=2)

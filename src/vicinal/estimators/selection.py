@@ -241,10 +241,12 @@ class KNeighborsClassifierCV(ClassifierMixin, _Selector):
 
     def _predictor(self, model: Any, rows: Array) -> Any:
         voters = [labels[rows] for labels in model._labels]
+        with_shares = self.scoring not in (None, "accuracy", "balanced_accuracy")
 
         def predict(found: Neighbors, weights: Array) -> tuple[Array, Any]:
             shares, winners = zip(
-                *(model._decide(found, weights, labels, output) for output, labels in enumerate(voters)), strict=True
+                *(model._decide(found, weights, labels, output, with_shares) for output, labels in enumerate(voters)),
+                strict=True,
             )
             return model._named(winners), list(shares) if model.outputs_2d_ else shares[0]
 

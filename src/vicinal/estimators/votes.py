@@ -7,9 +7,9 @@ import numpy as np
 
 from vicinal.estimators.base import check_choice
 from vicinal.estimators.neighbors import Neighbors
-from vicinal.runtime.jit import kernel
-from vicinal.runtime.pointers import Array, pointer
-from vicinal.runtime.vectors import reinterpret
+from vicinal.runtime.jit import inline, kernel
+from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.vectors import minimum, reinterpret
 
 Weights = str | Callable[[Array], Any] | None
 SAME_FOR_EVERY_K = None, "uniform", "distance"  # a neighbour's weight does not depend on those farther away
@@ -51,37 +51,70 @@ def weigh(found: Neighbors, weights: Weights, row_weights: Array | None) -> Arra
     return values if row_weights is None else values * row_weights[found.rows]
 
 
+@inline
+def _winner(
+    tallies: Pointer, classes: int, voters: Pointer, votes: Pointer, count: int, total: float, nearest_wins: bool
+) -> tuple[int, bool]:
+    """The winning class, and whether it won a tie by being nearest."""
+    winner, best, tied = -1, -np.inf, False
+    for entry in range(minimum(classes, count)):  # by class or by voter, whichever are fewer
+        label = entry if classes <= count else voters[entry]
+        share = tallies[label] / total
+        if share > best:
+            winner, best, tied = label, share, False
+        elif share == best and label != winner:
+            winner, tied = minimum(label, winner), True
+    if not (tied and nearest_wins):
+        return winner, False
+    voter = 0
+    while tallies[voters[voter]] / total != best or votes[voter] == 0:
+        voter += 1
+    return voters[voter], True
+
+
 @kernel
 def _vote(
-    starts: Array, lengths: Array, labels: Array, weights: Array, nearest_wins: bool, shares: Array, winners: Array
+    starts: Array,
+    lengths: Array,
+    labels: Array,
+    weights: Array,
+    nearest_wins: bool,
+    tallies: Array,
+    shares: Array,
+    winners: Array,
 ) -> None:
+    classes, own = len(tallies), pointer(tallies, 0)
     for query in range(len(starts)):
-        own, voters, votes = pointer(shares, query), pointer(labels, starts[query]), pointer(weights, starts[query])
-        total = 0.0
-        for voter in range(lengths[query]):
-            if not 0 <= voters[voter] < shares.shape[1]:
+        voters, votes, count, total = (
+            pointer(labels, starts[query]),
+            pointer(weights, starts[query]),
+            lengths[query],
+            0.0,
+        )
+        for voter in range(count):
+            if not 0 <= voters[voter] < classes:
                 raise ValueError("A label is out of range: the model is corrupt")
             own[voters[voter]] += votes[voter]
             total += votes[voter]
-        winner, best, tied = -1, -np.inf, False
+        winner, by_nearness = _winner(own, classes, voters, votes, count, total, nearest_wins) if total else (-1, False)
+        winners[query], result = winner, pointer(shares, query)
         for label in range(shares.shape[1] if total else 0):
-            own[label] /= total
-            tied = own[label] == best or (tied and own[label] < best)
-            if own[label] > best:
-                winner, best = label, own[label]
-        if tied and nearest_wins:
-            voter = 0
-            while own[voters[voter]] != best or votes[voter] == 0:
-                voter += 1
-            winner = voters[voter]
-            own[winner] = reinterpret(reinterpret(best, np.int64) + 1, np.float64)  # so that argmax agrees
-        winners[query] = winner
+            result[label] = own[label] / total
+        if by_nearness and shares.shape[1]:  # so that argmax agrees
+            result[winner] = reinterpret(reinterpret(result[winner], np.int64) + 1, np.float64)
+        for entry in range(minimum(classes, count)):
+            own[entry if classes <= count else voters[entry]] = 0
 
 
-def vote(found: Neighbors, labels: Array, weights: Array, classes: int, nearest_wins: bool) -> tuple[Array, Array]:
-    """Each class's share, and the winner or -1 if nobody votes. `labels` and `weights` have one entry a neighbour."""
-    shares, winners = np.zeros((len(found.starts), classes)), np.empty(len(found.starts), np.int64)
-    _vote(found.starts, found.lengths, labels, weights, nearest_wins, shares, winners)
+def vote(
+    found: Neighbors, labels: Array, weights: Array, classes: int, nearest_wins: bool, with_shares: bool = True
+) -> tuple[Array, Array]:
+    """Each class's share, and the winner or -1 if nobody votes. `labels` and `weights` have one entry a neighbour.
+
+    Without shares, their table has no columns.
+    """
+    shares, winners = np.zeros((len(found.starts), classes * with_shares)), np.empty(len(found.starts), np.int64)
+    _vote(found.starts, found.lengths, labels, weights, nearest_wins, np.zeros(classes), shares, winners)
     return shares, winners
 
 
