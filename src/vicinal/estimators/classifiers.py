@@ -246,7 +246,7 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
             )
         is_label = self._classes[output] == self.outlier_label_[output]
         shares[silent] = is_label[: shares.shape[1]]
-        if shares.shape[1] and not is_label.any():
+        if not is_label.any():
             label = self.outlier_label_[output]
             message = f"Outlier label {label} is not in training classes. Outliers get probability 0 for all"
             warnings.warn(message, stacklevel=2)
