@@ -164,6 +164,16 @@ def test_frames_and_other_containers(data, form):
     )
 
 
+def test_a_nan_in_a_later_block_of_radius_queries_gets_its_own_row_number(random):
+    model, Q = (
+        vicinal.RadiusNeighborsRegressor(1e-3).fit(random.random((20_000, 1)), np.ones(20_000)),
+        np.full((9000, 1), 0.5),
+    )
+    Q[8765] = np.nan
+    with pytest.raises(ValueError, match="NaN in row 8765,"):
+        model.predict(Q)
+
+
 def test_missing_targets_are_refused():
     with pytest.raises(ValueError, match="y contains NaN"):
         KNeighborsRegressor().fit(LINE, np.array([1, None, 2, 3]))

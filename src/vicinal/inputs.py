@@ -1,6 +1,8 @@
 """Checking what users pass in, and converting it to what kernels read."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -143,9 +145,15 @@ class UnfitValueError(ValueError):
         shown = str(value).replace("nan", "NaN").replace("inf", "infinity")
         return f"{name} has {shown} in row {row}, column {column}: {advice}"
 
-    def moved_by(self, rows: int) -> "UnfitValueError":
-        name, value, row, *rest = self.args
-        return UnfitValueError(name, value, row + rows, *rest)
+
+@contextmanager
+def rows_numbered_from(first: int) -> Iterator[None]:
+    """Makes an error about a part of a table give the row's number in the whole."""
+    try:
+        yield
+    except UnfitValueError as error:
+        name, value, row, *rest = error.args
+        raise UnfitValueError(name, value, first + row, *rest) from None
 
 
 def _dense(block: Any, name: str) -> Array:

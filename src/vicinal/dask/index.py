@@ -1,7 +1,6 @@
 """An index of one in-memory index for each chunk."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter, itemgetter
@@ -15,7 +14,7 @@ from dask.system import CPU_COUNT
 
 import vicinal.index
 from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
-from vicinal.inputs import UnfitValueError, as_table
+from vicinal.inputs import as_table, rows_numbered_from
 from vicinal.measure import MetricLike, Parameters, moments_of
 from vicinal.metrics.moments import covariance
 from vicinal.metrics.names import needs_estimate
@@ -40,21 +39,13 @@ class _Shard:
         return self.size
 
 
-@contextmanager
-def _rows_numbered_from(first: int) -> Iterator[None]:
-    try:
-        yield
-    except UnfitValueError as error:
-        raise error.moved_by(first) from None
-
-
 def _build_shard(rows: Array, targets: Array | None, first_row: int, options: dict[str, Any]) -> _Shard:
-    with _rows_numbered_from(first_row):
+    with rows_numbered_from(first_row):
         return _Shard(vicinal.index.Index(rows, **options), first_row, targets, rows.nbytes * 3 // 2)
 
 
 def _search_shard(shard: _Shard, queries: Array, first_query: int, k: int) -> Found:
-    with _rows_numbered_from(first_query):
+    with rows_numbered_from(first_query):
         distances, rows = shard.index.query(queries, min(k, len(shard.index)))
     return distances, rows + shard.first_row, *([] if shard.targets is None else [shard.targets[rows]])
 

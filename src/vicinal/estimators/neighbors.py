@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vicinal.index import Index, Neighborhoods
+from vicinal.inputs import rows_numbered_from
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import split
 from vicinal.search.results import without_own_rows
@@ -94,4 +95,6 @@ def radius_blocks(index: Index | PartialIndex, Q: Any, radius: float) -> Iterato
         yield Neighbors.within(index.query_radius(None, radius))
         return
     for block in split(Q.shape[0], max(256, 2**27 // len(index)), 1):
-        yield Neighbors.within(index.query_radius(Q[block], radius))
+        with rows_numbered_from(block.start):
+            found = index.query_radius(Q[block], radius)
+        yield Neighbors.within(found)
