@@ -29,6 +29,9 @@ GENERATORS = {
     "outliers": lambda random, count, width: (
         random.normal(size=(count, width)) * np.where(random.random((count, 1)) < 1e-3, 1e9, 1)
     ),
+    "lognormal": lambda random, count, width: random.lognormal(0, 3, (count, width)),
+    "one-hot": lambda random, count, width: np.eye(width)[random.integers(width, size=(count, 3))].sum(axis=1),
+    "walk": lambda random, count, width: random.permutation(random.normal(size=(count, width)).cumsum(axis=0)),
     "surface": _surface,
     "globe": lambda random, count, _: np.fmod(_clumps(random, count, 2, 300, 15) / 30, [1.5, 3.1]),
     "plane": lambda random, count, width: random.random((count, 2)) @ random.normal(size=(2, width)),

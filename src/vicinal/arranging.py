@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal.inputs import MOST_ROWS, Bits, Dense, stored_dtype
+from vicinal.inputs import MOST_ROWS, Bits, Dense, is_stored_form, stored_dtype
 from vicinal.metrics.unfiltered import Function
 from vicinal.runtime.arrays import own_copy, read_only
 from vicinal.runtime.threads import split
@@ -72,13 +72,12 @@ def _in_shards(table: Any, storage: Dense, options: Options, copy: bool, limit: 
         options = replace(options, algorithm="kd_tree" if narrow else "brute")
 
     copied = np.dtype(stored_dtype(table.dtype)).itemsize * width
-    in_place = table.dtype == stored_dtype(table.dtype) and table.flags.c_contiguous and table.flags.aligned
     if isinstance(storage, Bits):
         row_bytes, would_copy = width // 4 + 20, False
     elif options.algorithm != "brute":
         row_bytes, would_copy = 24 * width + 20, False
     else:
-        would_copy = not in_place or filter_for(metric.space) is None
+        would_copy = not is_stored_form(table) or filter_for(metric.space) is None
         row_bytes = width + 16 + 2 * copied * would_copy
     if not would_copy and (limit is None or count * (row_bytes + BUILD_BYTES / KEPT_SHARDS) <= limit // 2):
         keep, rows = (

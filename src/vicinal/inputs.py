@@ -12,9 +12,9 @@ from vicinal.metrics.base import LARGEST_VALUE, Metric
 from vicinal.runtime.arrays import read_only
 from vicinal.runtime.jit import kernel
 from vicinal.runtime.memory import load_first
-from vicinal.runtime.pointers import Array, pointer
-from vicinal.runtime.threads import map_blocks
-from vicinal.runtime.vectors import absolute, bits
+from vicinal.runtime.pointers import Array, pointer, read_ahead
+from vicinal.runtime.threads import IN_CACHE, IN_PLACE, map_blocks
+from vicinal.runtime.vectors import absolute, bits, convert
 
 MOST_COLUMNS = 2**23  # of dense rows: sums of bytes fit int32, and counts of bits fit float32
 MOST_ROWS = 2**31 - 2**20  # row numbers are int32 inside kernels, with room for padding
@@ -107,7 +107,8 @@ def as_table(values: Any, name: str) -> Any:
 def _all_in_range(block: Array) -> bool:
     values, good = pointer(block, 0), 0xFFFF
     for start in range(0, block.size, 16):
-        good &= bits(absolute(load_first(values + start, 16, block.size - start)) <= LARGEST_VALUE)
+        read_ahead(values + start)
+        good &= bits(absolute(convert(load_first(values + start, 16, block.size - start), np.float64)) <= LARGEST_VALUE)
     return good == 0xFFFF
 
 
@@ -123,7 +124,7 @@ def _refuse(bad: Array, advice: str) -> None:
 def _exact(block: Array, metric: Metric) -> Array:
     """A float64 copy, every value of which is exact and fit for the metric."""
     exact = block.astype(np.float64, order="C")
-    if not _all_in_range(exact):
+    if not _all_in_range(read_only(exact)):
         allowed = (np.isnan(exact) & metric.allows_nan) | ((np.abs(exact) > LARGEST_VALUE) & metric.allows_infinity)
         _refuse(
             ~(np.abs(exact) <= LARGEST_VALUE) & ~allowed, f"values must be finite and at most {LARGEST_VALUE:g} in size"
@@ -169,6 +170,16 @@ def stored_dtype(dtype: np.dtype) -> type:
     return next((narrow for narrow in (np.uint8, np.float32) if np.can_cast(dtype, narrow)), np.float64)
 
 
+def is_stored_form(table: Any) -> bool:
+    """Whether kernels can read a table as it is."""
+    return (
+        isinstance(table, np.ndarray)
+        and table.dtype == stored_dtype(table.dtype)
+        and table.flags.c_contiguous
+        and table.flags.aligned
+    )
+
+
 class Dense:
     """How a metric's rows are stored and its queries read. This kind holds plain numbers."""
 
@@ -184,10 +195,13 @@ class Dense:
             raise UnfitValueError(name, values[row, column], numbers[row], column, advice) from None
 
     def check(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> None:
-        def check_block(block: slice) -> None:
-            self.queries(table[block], name, numbers[block])
+        in_place = self.metric.takes_any_value and not self.metric.allows_nan and is_stored_form(table)
 
-        map_blocks(check_block, table.shape[0], 16 * self.width, n_jobs)
+        def check_block(block: slice) -> None:
+            if not (in_place and _all_in_range(read_only(table[block]))):
+                self.queries(table[block], name, numbers[block])
+
+        map_blocks(check_block, table.shape[0], 8 * self.width, n_jobs, IN_PLACE if in_place else IN_CACHE)
 
     def stored(self, table: Any, name: str, numbers: range, n_jobs: int | None) -> Any:
         """The rows, checked. They are copied only to convert them."""

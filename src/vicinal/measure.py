@@ -16,11 +16,17 @@ from vicinal.metrics.unfiltered import Function, Precomputed
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import LONGEST_TASK, check_n_jobs, ignore, run, single_threaded_blas, split, thread_count
-from vicinal.search.exhaustive import Exhaustive, Lookup
+from vicinal.search.exhaustive import Calling
+from vicinal.search.pairwise import Blocks, mirror
 
 MetricLike = str | Callable[..., float]
 Parameters = dict[str, Any]
+Named = tuple[Any, str]  # a table, and what errors call it
 MOMENT_VALUES = 2**20  # in one block of an estimate
+QUERY_VALUES = 2**16  # in a block that stays in the second-level cache
+LOPSIDED, WORTH_TURNING = 64, 16  # times more rows, and columns, from which the sides are swapped
+WORTH_MIRRORING = 64  # columns from which copying a distance is quicker than working it out again
+HALVED_BLOCK = 96  # rows; small blocks follow the diagonal closely
 
 
 def _checked(table: Any, name: str, numbers: range) -> Array:
@@ -115,27 +121,40 @@ def pairwise_distances(
         raise ValueError(f"X has {queries.shape[1]} columns, but Y has {table.shape[1]}")
     require_memory(8 * count * size, "distances", count * size, "Pass X in parts, or search with an Index")
     distances = np.empty((count, size))
-    if size == 0:
+    if size == 0 or count == 0:
         return distances
     storage = storage_for(metric, complete_parameters(metric, metric_params, table, name), table, name, range(size))
-    tabulator = _tabulator(storage.metric)(storage.metric, storage.stored(table, name, range(size), n_jobs))
-    threads = 1 if tabulator.single_threaded else thread_count(n_jobs, count * tabulator.cost())
-
-    def fill(block: slice, _: Any) -> None:
-        tabulator.fill_table(storage.queries(queries[block], "X", range(count)[block]), distances[block])
-
-    run(
-        fill,
-        split(count, min(int(LONGEST_TASK / tabulator.cost()), 2**20 // min(table.shape[1], 2**14)), threads),
-        threads,
-        ignore,
-    )
+    lopsided = LOPSIDED * count < size and table.shape[1] >= WORTH_TURNING
+    if lopsided and storage.metric.is_symmetric and isinstance(queries, np.ndarray):
+        _tabulate(storage, (table, name), (queries, "X"), distances.T, n_jobs)  # arranging the long side costs more
+    else:
+        _tabulate(storage, (queries, "X"), (table, name), distances, n_jobs)
     return distances
 
 
-def _tabulator(metric: Metric) -> Any:
+def _tabulate(storage: Dense, down: Named, across: Named, distances: Array, n_jobs: int | None) -> None:
+    (queries, name), (count, size), width = down, distances.shape, storage.width
+    tabulator = _tabulator(storage.metric, storage.stored(*across, range(size), n_jobs), n_jobs)
+    threads = 1 if tabulator.single_threaded else thread_count(n_jobs, count * tabulator.cost())
+    largest = min(int(LONGEST_TASK / tabulator.cost()), max(128, QUERY_VALUES // width), 2**22 // min(width, 2**16))
+    halved = queries is across[0] and storage.metric.is_symmetric and width >= WORTH_MIRRORING
+    blocks = split(count, min(largest, HALVED_BLOCK) if halved else largest, threads)
+
+    def fill(block: slice, _: Any) -> None:
+        some, part = storage.queries(queries[block], name, range(count)[block]), distances[block]
+        table = part if part.flags.c_contiguous else np.empty(part.shape)
+        tabulator.fill_table(some, table, block.start if halved else 0)
+        if table is not part:
+            part[:] = table
+
+    run(fill, blocks, threads, ignore)
+    if halved:
+        run(lambda block, _: mirror(distances, block.start, block.stop), blocks[::-1], threads, ignore)
+
+
+def _tabulator(metric: Metric, points: Any, n_jobs: int | None) -> Any:
     if isinstance(metric, SparseMetric):
         from vicinal.search.sparse import InvertedIndex  # scipy.sparse is slow to import
 
-        return InvertedIndex
-    return Lookup if isinstance(metric, Function) else Exhaustive
+        return InvertedIndex(metric, points)
+    return Calling(metric, points) if isinstance(metric, Function) else Blocks(metric, points, n_jobs)

@@ -4,8 +4,6 @@ A metric is a record. `distance` is its definition, and every reported distance 
 rule rows out: `embed` maps rows into a `space`, where a row at distance r lies within `reach(r)` of the query.
 """
 
-import numpy as np
-
 from vicinal.metrics.pairs import Pair
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.vectors import Vector
@@ -19,6 +17,8 @@ Fault = tuple[Array, str]  # which values are unfit, if any, and why
 class Metric:
     obeys_triangle = False  # as a space, it suits a ball tree
     fits_boxes = False  # as a space, it suits a kd-tree: it grows with the gap on each axis
+    is_one_sum = False  # its proxy is one `pair.total` of plain terms, so several queries can share a pass
+    is_symmetric = False  # to the last bit
     allows_nan = False
     allows_infinity = False
 
@@ -45,9 +45,17 @@ class Metric:
     def space(self) -> "Metric":
         return self
 
+    @property
+    def moves_rows(self) -> bool:
+        return type(self).embed is not Metric.embed
+
     def embed(self, rows: Array) -> tuple[Array, float]:
-        """The rows as float64 points of `space`, and the most that rounding has moved any of them."""
-        return rows.astype(np.float64, copy=False), 0.0
+        """The rows as points of `space`, and the most that rounding has moved any. New points are float64."""
+        return rows, 0.0
+
+    @property
+    def takes_any_value(self) -> bool:
+        return type(self).fault is Metric.fault
 
     def fault(self, rows: Array) -> Fault | None:
         """Which values the metric cannot take, beyond those that none can."""

@@ -42,6 +42,7 @@ class Weighted(Metric):
     norm: Metric
     scales: Array
     centre: Array  # keeps the embedding's rounding small
+    is_symmetric = True
 
     def proxy(self, pair: Pair) -> Vector:
         return self.norm.distance(ChangedPair(pair, _ScaleGaps(pointer(self.scales, 0))))
@@ -66,6 +67,7 @@ class Mahalanobis(Metric):
     whitener: Array  # W, such that the distance is |W·(x − y)|
     gains: Array  # the length of each of its columns
     centre: Array
+    is_symmetric = True
 
     @staticmethod
     def of(whitener: Array, centre: Array) -> "Mahalanobis":

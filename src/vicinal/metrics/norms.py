@@ -21,7 +21,7 @@ class _MagnifiedSquares(Terms):
 
 
 class Norm(Metric, Terms):
-    obeys_triangle = fits_boxes = True
+    obeys_triangle = fits_boxes = is_one_sum = is_symmetric = True
 
     def proxy(self, pair: Pair) -> Vector:
         return pair.total(self)
@@ -43,6 +43,8 @@ class Euclidean(Norm):
 
 @record
 class SquaredEuclidean(Metric):
+    is_one_sum = is_symmetric = True
+
     def proxy(self, pair: Pair) -> Vector:
         return pair.total(Euclidean())
 
@@ -90,6 +92,7 @@ class Minkowski(Metric):
 
     p: float
     stretch: float
+    is_symmetric = True
 
     @staticmethod
     def of(p: float, width: int) -> Metric:

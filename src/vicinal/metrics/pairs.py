@@ -7,8 +7,9 @@ of pair put axis j into partial sum j mod 8 and add the partial sums in order, s
 import numpy as np
 
 from vicinal.runtime.jit import record
-from vicinal.runtime.memory import load, load_first
+from vicinal.runtime.memory import load, load_first, spread
 from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.target import HAS_AVX512
 from vicinal.runtime.vectors import (
     Vector,
     convert,
@@ -17,6 +18,7 @@ from vicinal.runtime.vectors import (
     largest_lane,
     maximum,
     minimum,
+    reinterpret,
     sum_in_order,
     tile,
     where,
@@ -24,6 +26,7 @@ from vicinal.runtime.vectors import (
 
 PARTIAL_SUMS = 8
 BLOCK = 16  # rows in a block, which is stored axis by axis
+TILE = 4 if HAS_AVX512 else 2  # queries whose sums with a block fit in the registers
 
 
 class Terms:
@@ -75,14 +78,12 @@ class RoughPair(Pair):
     width: int
 
 
-@record
-class BlockPair(Pair):
-    x: Pointer
-    y: Pointer
-    width: int
+class _InFixedOrder(Pair):
+    def zeros(self) -> Vector:
+        return full(0.0, BLOCK)
 
     def total(self, terms: Terms) -> Vector:
-        total = terms.zero(full(0.0, BLOCK))
+        total = terms.zero(self.zeros())
         for first in range(minimum(self.width, PARTIAL_SUMS)):
             partial = self.term(terms, first)
             for step in range(1, (self.width - first + PARTIAL_SUMS - 1) >> 3):
@@ -92,17 +93,63 @@ class BlockPair(Pair):
 
 
 @record
-class BoxPair(Pair):
-    """A block of boxes (lower corners, then upper ones), each standing for its point nearest to the query."""
+class BlockPair(_InFixedOrder):
+    x: Pointer
+    y: Pointer
+    width: int
+
+
+@record
+class TilePair(_InFixedOrder):
+    """A block, and `TILE` queries picked from the rows of `y`. It gives a tile, so its terms must not be tiles."""
+
+    x: Pointer
+    y: Pointer
+    width: int
+    picks: Pointer
+
+    def queries(self, axis: int) -> Vector:
+        return spread(self.y + axis, self.picks, self.width, BLOCK, TILE)
+
+    def zeros(self) -> Vector:
+        return reinterpret(reinterpret(self.queries(0), np.int64) & 0, np.float64)
+
+    def term(self, terms: Terms, axis: int) -> Vector:
+        return terms.term(self.stored(axis), self.queries(axis), self, axis)
+
+
+class _Boxes(Pair):
+    """A block of boxes: lower corners, then upper ones."""
+
+    def sides(self, axis: int) -> tuple[Vector, Vector]:
+        low, high = load(self.x + axis * BLOCK, BLOCK), load(self.x + (self.width + axis) * BLOCK, BLOCK)
+        return convert(low, np.float64), convert(high, np.float64)
+
+
+@record
+class BoxPair(_Boxes):
+    """Each box stands for its point nearest to the query."""
 
     x: Pointer
     y: Pointer
     width: int
 
     def stored(self, axis: int) -> Vector:
-        low = convert(load(self.x + axis * BLOCK, BLOCK), np.float64)
-        high = convert(load(self.x + (self.width + axis) * BLOCK, BLOCK), np.float64)
+        low, high = self.sides(axis)
         return maximum(minimum(high, self.y[axis]), low)
+
+
+@record
+class FarCornerPair(_Boxes):
+    """Each box stands for its corner farthest from the query."""
+
+    x: Pointer
+    y: Pointer
+    width: int
+
+    def stored(self, axis: int) -> Vector:
+        low, high = self.sides(axis)
+        return where(high - self.y[axis] > self.y[axis] - low, high, low)
 
 
 @record
@@ -182,6 +229,10 @@ class ChangedPair(Pair):
     pair: Pair
     change: Change
 
+    def stored(self, axis: int) -> Vector:
+        """For changes that treat each side alone."""
+        return self.change.apply(self.pair.stored(axis), 0.0, self.pair, axis)[0]
+
     def total(self, terms: Terms) -> Vector:
         return self.pair.total(_ChangedTerms(terms, self.change))
 
@@ -205,6 +256,12 @@ class Sums(Terms):
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return tile((x, y))
+
+
+@record
+class Dot(Terms):
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
+        return x * y
 
 
 class Products(Terms):

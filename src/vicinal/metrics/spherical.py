@@ -7,20 +7,26 @@ import numpy as np
 from vicinal.metrics.base import Fault, Metric
 from vicinal.metrics.norms import Euclidean
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Peak, Products, Sums
-from vicinal.runtime.jit import inline, record, subroutine
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import read_only
+from vicinal.runtime.jit import inline, kernel, record, subroutine
+from vicinal.runtime.memory import load_first, store_first
+from vicinal.runtime.pointers import Array, Pointer, pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,
     arcsin,
     bits,
+    convert,
     cos,
+    full,
     fused_multiply_add,
     log,
     maximum,
     minimum,
+    multiply_add,
     sin,
     sqrt,
+    sum_lanes,
     untile,
     where,
 )
@@ -28,6 +34,8 @@ from vicinal.runtime.vectors import (
 SMALL, LARGE = 2.0**-400, 2.0**400  # between these, a product of two sums of squares is safe
 SMALLEST_SUM = 1e-150
 TURN, TURN_REST = 2 * math.pi, 2.4492935982947064e-16  # 2π is their sum
+NO_SUBNORMALS = 2.0**100  # a factor that keeps the digits of a mean of tiny values
+LANES = 16
 FLOAT32_SLIP = 1 + 1e-6
 
 
@@ -43,20 +51,33 @@ def rounding_for(width: int) -> float:
     return (width + 64) * 2.0**-51
 
 
-def _enlarge_tiny(rows: Array) -> Array:
-    """Scale up, in place, the rows whose squares would vanish. Returns each row's sum of squares."""
-    squares = np.einsum("ij,ij->i", rows, rows)
-    if (tiny := squares < SMALL).any():
-        rows[tiny] *= 2.0**650
-        squares[tiny] = np.einsum("ij,ij->i", rows[tiny], rows[tiny])
-    return squares
+@subroutine
+def _scale(row: Pointer, factor: float, target: Pointer, width: int) -> float:
+    """Write the row times a factor. Returns its sum of squares."""
+    squares = full(0.0, LANES)
+    for axis in range(0, width, LANES):
+        read_ahead(row + axis)
+        values = convert(load_first(row + axis, LANES, width - axis), np.float64) * factor
+        store_first(target + axis, values, width - axis)
+        squares = multiply_add(values, values, squares)
+    return sum_lanes(squares)
+
+
+@kernel
+def _to_unit_length(rows: Array, units: Array) -> None:
+    width = rows.shape[1]
+    for row in range(len(rows)):
+        unit = pointer(units, row)
+        squares = _scale(pointer(rows, row), 1.0, unit, width)
+        if not SMALL <= squares <= LARGE * LARGE:
+            squares = _scale(unit, 2.0**650 if squares < SMALL else 2.0**-600, unit, width)
+        _scale(unit, 1 / sqrt(_or_one(squares)), unit, width)
 
 
 def _normalise(rows: Array) -> Array:
-    """In place. Zero rows stay at the origin, nearer to all rows than the √2 that their distance stands for."""
-    squares = _enlarge_tiny(rows)
-    rows *= (1 / np.sqrt(np.where(squares > 0, squares, 1)))[:, None]
-    return rows
+    """Zero rows stay at the origin, nearer to all rows than the √2 that their distance stands for."""
+    _to_unit_length(read_only(np.ascontiguousarray(rows)), units := np.empty(rows.shape))
+    return units
 
 
 @record
@@ -110,13 +131,20 @@ def _rescaled_cosine(pair: Pair) -> Vector:
 
 
 @inline
-def _cosine(pair: Pair) -> Vector:
-    xy, xx, yy = untile(pair.total(_Products()))
+def cosine_from_sums(xy: Vector, xx: Vector, yy: Vector, pair: Pair) -> Vector:
     distance, extreme = cosine_distance(xy, xx, yy), (minimum(xx, yy) < SMALL) | (maximum(xx, yy) > LARGE)
     return where(extreme, _rescaled_cosine(pair), distance) if bits(extreme) else distance
 
 
+@inline
+def _cosine(pair: Pair) -> Vector:
+    xy, xx, yy = untile(pair.total(_Products()))
+    return cosine_from_sums(xy, xx, yy, pair)
+
+
 class _Angular(_OnSphere):
+    is_symmetric = True
+
     def reach(self, distance: float) -> float:
         return sqrt(2 * (distance + self.rounding))
 
@@ -129,7 +157,7 @@ class Cosine(_Angular):
         return _cosine(pair)
 
     def embed(self, rows: Array) -> tuple[Array, float]:
-        return _normalise(rows.astype(np.float64)), self.rounding
+        return _normalise(rows), self.rounding
 
 
 @record
@@ -138,14 +166,17 @@ class Correlation(_Angular):
 
     rounding: float
 
-    def proxy(self, pair: Pair) -> Vector:
-        shifted = ChangedPair(pair, _Shift(pair.stored(0), pair.y[0], 2.0**100))  # no mean is then subnormal
+    def centred(self, pair: Pair) -> Pair:
+        shifted = ChangedPair(pair, _Shift(pair.stored(0), pair.y[0], NO_SUBNORMALS))
         x_sum, y_sum = untile(shifted.total(Sums()))
-        return _cosine(ChangedPair(shifted, _Shift(x_sum / pair.width, y_sum / pair.width, 1.0)))
+        return ChangedPair(shifted, _Shift(x_sum / pair.width, y_sum / pair.width, 1.0))
+
+    def proxy(self, pair: Pair) -> Vector:
+        return _cosine(self.centred(pair))
 
     def embed(self, rows: Array) -> tuple[Array, float]:
         shifted = rows - rows[:, :1].astype(np.float64)
-        _enlarge_tiny(shifted)
+        shifted *= NO_SUBNORMALS
         shifted -= shifted.mean(axis=1, keepdims=True)
         return _normalise(shifted), self.rounding * math.sqrt(rows.shape[1])
 

@@ -16,7 +16,7 @@ from vicinal.runtime.vectors import Vector, absolute, sqrt, where
 
 @record
 class Canberra(Metric, Terms):
-    obeys_triangle = True
+    obeys_triangle = is_symmetric = True
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return where(x == y, 0.0, absolute(x - y) / (absolute(x) + absolute(y)))
@@ -29,7 +29,7 @@ class Canberra(Metric, Terms):
 class Hamming(Metric, Terms):
     """The share of columns that differ."""
 
-    obeys_triangle = True
+    obeys_triangle = is_symmetric = True
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return where(x == y, 0.0, 1.0)
@@ -40,6 +40,8 @@ class Hamming(Metric, Terms):
 
 @record
 class BrayCurtis(Metric, Terms):
+    is_symmetric = True
+
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return absolute(x + y)
 
@@ -61,7 +63,7 @@ class _KnownGaps(Change, Terms):
 class NanEuclidean(Metric):
     """Euclidean over the columns that both rows have, scaled up to the full width. Infinite if there are none."""
 
-    allows_nan = True
+    allows_nan = is_symmetric = True
 
     def proxy(self, pair: Pair) -> Vector:
         known = pair.total(_KnownGaps())

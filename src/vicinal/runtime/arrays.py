@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from vicinal.runtime.pointers import CACHE_LINE, Array
-from vicinal.runtime.threads import map_blocks
+from vicinal.runtime.threads import IN_PLACE, map_blocks
 
 
 def aligned_empty(count: int, dtype: DTypeLike) -> Array:
@@ -27,5 +27,5 @@ def own_copy(rows: Any, n_jobs: int | None) -> Any:
     if not isinstance(rows, np.ndarray):
         return rows.copy()
     copy = np.empty_like(rows)
-    map_blocks(lambda block: np.copyto(copy[block], rows[block]), len(rows), rows[:1].nbytes, n_jobs)
+    map_blocks(lambda block: np.copyto(copy[block], rows[block]), len(rows), rows[:1].nbytes, n_jobs, IN_PLACE)
     return read_only(copy)

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from vicinal.runtime.jit import inline
 from vicinal.runtime.target import CHECK_BOUNDS
 
 Pointer: TypeAlias = Any  # exists only inside kernels
@@ -21,6 +22,7 @@ Array: TypeAlias = NDArray[Any]
 
 I8, I16, I32, I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
 CACHE_LINE = 64
+READ_AHEAD = 1024  # values
 
 
 class PointerType(types.Type):
@@ -99,6 +101,13 @@ def prefetch(_: Any, kind: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), target, I32(0), I32(3), I32(1))
 
     return types.none(kind), emit
+
+
+@inline
+def read_ahead(values: Pointer) -> None:
+    """Call for every 16 values of a long pass. The processor's own prefetching stops at each page's end."""
+    prefetch(values + READ_AHEAD)
+    prefetch(values + (READ_AHEAD + 8))
 
 
 def _operator(function: Any, result: Callable[[Any], Any], *extra: Any) -> Callable[[Any], Any]:

@@ -16,6 +16,8 @@ Report = Callable[[int], Any]  # told how many more items are done; raises if th
 # Costs are rough nanoseconds on one core.
 WORTH_A_THREAD = 100_000
 LONGEST_TASK = 250_000_000  # Python sees Ctrl-C only between kernel calls
+# Sizes of blocks. Temporary arrays should stay in a core's cache; without any, threads should seldom need the GIL.
+IN_CACHE, IN_PLACE = 2**20, 2**24
 _BLAS_LOCK = threading.RLock()
 
 
@@ -111,10 +113,13 @@ def run(work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: 
     return results
 
 
-def map_blocks(work: Callable[[slice], Result], count: int, item_bytes: int, n_jobs: int | None) -> list[Result]:
-    """Apply `work` to slices of `range(count)` that fit a core's cache, for jobs that stream through memory."""
+def map_blocks(
+    work: Callable[[slice], Result], count: int, item_bytes: int, n_jobs: int | None, block_bytes: int = IN_CACHE
+) -> list[Result]:
+    """Apply `work` to slices of `range(count)`, for jobs that stream through memory."""
     threads = thread_count(n_jobs, count * item_bytes / 10)
-    return run(lambda block, _: work(block), split(count, 2**20 // max(1, item_bytes), threads), threads, ignore)
+    blocks = split(count, block_bytes // max(1, item_bytes), threads)
+    return run(lambda block, _: work(block), blocks, threads, ignore)
 
 
 @contextmanager

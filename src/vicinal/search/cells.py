@@ -12,11 +12,11 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import RowPair
-from vicinal.runtime.arrays import aligned_empty
+from vicinal.runtime.arrays import aligned_empty, read_only
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load
 from vicinal.runtime.pointers import Array, pointer, scratch
-from vicinal.runtime.threads import map_blocks
+from vicinal.runtime.threads import IN_CACHE, IN_PLACE, map_blocks
 from vicinal.runtime.vectors import bits, lowest_bit, minimum, smallest_lane
 from vicinal.search.filters.base import (
     KEY_LANES,
@@ -120,15 +120,26 @@ def _assign(sieve: Filter, seeds: Cells, points: Array, staging: QueryCodes, hom
 class CellBuilder:
     """Chooses centres and a filter from a sample, then lays out the rows."""
 
-    def __init__(self, space: Metric, kind: type[Filter], embed: Embed, count: int, n_jobs: int | None) -> None:
-        self._space, self._embed, self._count, self._n_jobs = space, embed, count, n_jobs
-        size = min(count, 16 * MOST_CELLS, max(256, count // 16))
-        self._sample_rows = np.random.default_rng(0).choice(count, size, replace=False)
-        head = embed(self._sample_rows[:64])
-        self._centre = np.sort(head, axis=0)[len(head) // 2]
+    def __init__(self, metric: Metric, kind: type[Filter], points: Array, n_jobs: int | None) -> None:
+        self._metric, self._space, self._points, self._n_jobs = metric, metric.space, points, n_jobs
+        self._count, self.errors = len(points), [0.0]  # of the embedding
+        size = min(self._count, 16 * MOST_CELLS, max(256, self._count // 16))
+        self._sample_rows = np.random.default_rng(0).choice(self._count, size, replace=False)
+        head = self._embed(self._sample_rows[:64])
+        self._centre, self._dtype = np.sort(head, axis=0)[len(head) // 2].astype(np.float64), head.dtype
         self._width = len(self._centre)
-        self.sieve = kind.fit(space, head, self._centre)
+        self.sieve = kind.fit(self._space, head, self._centre)
         self._words = self.sieve.words(self._width)
+
+    def _embed(self, chosen: slice | Array) -> Array:
+        rows = self._points[chosen] if isinstance(chosen, slice) else self._points.take(chosen, 0)
+        embedded, error = self._metric.embed(rows)
+        self.errors.append(error)
+        return read_only(np.ascontiguousarray(embedded))
+
+    def _in_blocks(self, work: Callable[[slice], None], count: int, in_order: bool) -> None:
+        in_place = in_order and not self._metric.moves_rows
+        map_blocks(work, count, 12 * self._width + 256, self._n_jobs, IN_PLACE if in_place else IN_CACHE)
 
     def build(self) -> Cells:
         centres = self._choose_centres()
@@ -159,9 +170,10 @@ class CellBuilder:
         homes, gaps = self._nearest(seeds, sample.__getitem__, len(sample))
         sizes = np.bincount(homes)
         # The farthest quarter is left out, so that outliers do not drag a centre away.
-        return sample[_picks(_order(homes, gaps), sizes[sizes > 0], 0.75)].mean(axis=1)
+        return sample[_picks(_order(homes, gaps), sizes[sizes > 0], 0.75)].mean(axis=1, dtype=np.float64)
 
     def _nearest(self, centres: Array, embed: Embed, count: int) -> tuple[Array, Array]:
+        centres = read_only(centres.astype(self._dtype))  # so that one compiled encoder serves rows and centres
         seeds, homes, gaps = (
             self._single_cell(centres.__getitem__, len(centres)),
             np.empty(count, np.int64),
@@ -173,7 +185,7 @@ class CellBuilder:
                 self.sieve, seeds, embed(block), QueryCodes.empty(TILE_QUERIES, self._words), homes[block], gaps[block]
             )
 
-        map_blocks(assign, count, 16 * self._width + 256, self._n_jobs)
+        self._in_blocks(assign, count, True)
         return homes, gaps
 
     def _single_cell(self, embed: Embed, count: int) -> Cells:
@@ -191,8 +203,10 @@ class CellBuilder:
         terms.fill(np.nan)
         centres = np.column_stack([centres, self._spreads(embed, centres, order, sizes)])
 
+        in_order = len(centres) == 1 and bool((order[1:] > order[:-1]).all())
+
         def encode(block: slice) -> None:
-            chosen, staging = order[block], QueryCodes.empty(1, self._words)
+            chosen, staging = block if in_order else order[block], QueryCodes.empty(1, self._words)
             _encode(
                 self._space,
                 self.sieve,
@@ -206,7 +220,7 @@ class CellBuilder:
                 radii,
             )
 
-        map_blocks(encode, len(homes), 16 * self._width + 256, self._n_jobs)
+        self._in_blocks(encode, len(homes), in_order)
         starts = np.concatenate(
             [*(np.arange(end - size, end, step) for end, size in zip(ends, padded, strict=True)), [total]]
         )

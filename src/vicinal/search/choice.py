@@ -18,7 +18,7 @@ from vicinal.runtime.threads import ignore
 from vicinal.search.base import Search
 from vicinal.search.collectors import NOT_STORED, Nearest
 from vicinal.search.distinct import Distinct, has_many_copies
-from vicinal.search.exhaustive import Exhaustive, Lookup
+from vicinal.search.exhaustive import Calling, Exhaustive, Given
 from vicinal.search.filters import filter_for
 from vicinal.search.gpu import DeviceScan, find_device
 from vicinal.search.scan import Scan
@@ -26,6 +26,7 @@ from vicinal.search.tree import Tree, block_cost
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 ALWAYS_A_TREE = 4  # columns
+TOO_FEW_TO_FILTER, TOO_FEW_TO_PROBE = 64, 1000  # rows
 PROBES, PROBE_K = 32, 10
 
 
@@ -55,10 +56,10 @@ def build_search(options: Options, metric: Metric, points: Any, borrowed: bool) 
 
     def brute() -> Scan | Exhaustive:
         kind = filter_for(metric.space)
-        return Scan(metric, kind, owned(), n_jobs) if kind else Exhaustive(metric, points)
+        return Scan(metric, kind, owned(), n_jobs) if kind else Exhaustive(metric, points, n_jobs)
 
     if isinstance(metric, Function | Precomputed):
-        return Lookup(metric, owned())
+        return (Calling if isinstance(metric, Function) else Given)(metric, owned())
     if isinstance(metric, SparseMetric):
         from vicinal.search.sparse import InvertedIndex  # scipy.sparse is slow to import
 
@@ -74,9 +75,11 @@ def build_search(options: Options, metric: Metric, points: Any, borrowed: bool) 
     (count, width), trees = points.shape, algorithms_for(metric)[1:]
     if not trees or isinstance(metric, Boolean):
         return brute()
-    if "kd_tree" in trees and (width <= ALWAYS_A_TREE or count * (width + 10) <= 20_000):
+    if "kd_tree" in trees and (width <= ALWAYS_A_TREE or count * width**2 <= 25_000):
         return tree("kd_tree")
-    if not _tree_may_win(metric, points):
+    if count <= TOO_FEW_TO_FILTER and metric.is_one_sum:
+        return Exhaustive(metric, points, n_jobs)
+    if count <= TOO_FEW_TO_PROBE or not _tree_may_win(metric, points):
         return brute()
     candidate = tree(trees[0])
     tree_work = _probe(candidate, points)
@@ -104,7 +107,7 @@ def _tree_may_win(metric: Metric, points: Array) -> bool:
     if width > 256:
         return False
     sample = metric.embed(points[np.random.default_rng(0).integers(count, size=256)])[0]
-    sample = sample - sample[0]
+    sample = sample - sample[0].astype(np.float64)
     sample /= np.abs(sample).max() or 1
     lengths = np.einsum("ij,ij->i", sample, sample)
     squares = np.sort(lengths[:16, None] + lengths - 2 * np.einsum("ij,kj->ik", sample[:16], sample), axis=1)

@@ -156,24 +156,3 @@ class Within(Collector):
         if self.counts[query] <= room:
             arrange(pile, spare, count, 0, count)
             _write(pile, count, self.own_rows[query], pointer(self.distances, start), pointer(self.rows, start), room)
-
-
-@record
-class Table(Collector):
-    """Keeps every distance, by row number."""
-
-    distances: Array
-
-    def capacity(self) -> int:
-        return 0
-
-    def first_bound(self, query: int) -> float:
-        return np.inf
-
-    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        self.finish(query, pile, spare, count)
-        return 0, bound
-
-    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
-        for entry in range(count):
-            pointer(self.distances, query)[pile.rows[entry]] = pile.keys[entry]

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.runtime.arrays import read_only
 from vicinal.runtime.jit import kernel
 from vicinal.runtime.pointers import Array, pointer
-from vicinal.runtime.threads import Report, ignore, map_blocks, run, split, thread_count
+from vicinal.runtime.threads import IN_PLACE, Report, ignore, map_blocks, run, split, thread_count
 from vicinal.runtime.vectors import minimum
 from vicinal.search.base import Search
 from vicinal.search.collectors import Collector
@@ -30,6 +31,9 @@ GO_ON, TIGHTEN, FINISH = range(3)
 FEWEST_QUERIES = 32  # CUDA's integer product wants more than 16 rows
 LARGEST_BLOCK = 2**14
 GROUPS_AT_ONCE = 2**17  # in the second look
+TILE_BYTES = 2**31  # of products
+MOST_SURVIVORS = 2**21  # that wait on the device
+Survivors = tuple[Any, Any, Any]  # tensors of queries, keys and rows
 GROWTH = 4  # the bounds are renewed each time the rows seen have grown by this factor
 
 
@@ -88,45 +92,60 @@ def _lower_bounds(scaled_products: Any, squares: tuple[Any, Any], error: Any, qu
     return (squares[0] * (1 - 4 * ROUNDING) + (square * (1 - 4 * ROUNDING) - UNDERFLOW)).sub_(inner, alpha=2)
 
 
-def _grouping(terms: Array) -> Array:
+def _grouping(terms: Any) -> Any:
     """An order in which each run of `GROUP` rows is alike, and the runs are shuffled. The last row pads it."""
-    by_step, groups = np.argsort(terms[:, STEP]), -(-len(terms) // GROUP)
-    bands = np.split(by_step, range(0, len(terms), GROUP * math.isqrt(groups))[1:])
-    order = np.concatenate([band[np.argsort(terms[band, SQUARE])] for band in bands])
-    padded = np.pad(order, (0, groups * GROUP - len(order)), mode="edge").reshape(groups, GROUP)
-    return np.concatenate([np.random.default_rng(0).permutation(padded[:-1]), padded[-1:]]).ravel()
+    import torch
+
+    count, groups = len(terms), -(-len(terms) // GROUP)
+    by_square = terms[:, SQUARE].argsort()
+    bands = terms[by_square, STEP].argsort().argsort() // (GROUP * math.isqrt(groups))
+    order = by_square[bands.argsort(stable=True)]
+    padded = torch.cat([order, order[-1:].expand(groups * GROUP - count)]).view(groups, GROUP)
+    return padded[torch.from_numpy(np.append(np.random.default_rng(0).permutation(groups - 1), groups - 1))].ravel()
+
+
+def _stages(size: int, needed: int) -> Iterator[range]:
+    """Runs of whole groups of rows, after each of which the bounds are renewed."""
+    start, stop = 0, 2 * needed or size
+    while start < size:
+        stop = (min(stop, size) + GROUP - 1) & -GROUP
+        yield range(start, stop)
+        start, stop = stop, GROWTH * stop
 
 
 class DeviceScan(Search):
     name, single_threaded = "brute", True
 
     def __init__(self, metric: Metric, points: Array, device: Any, n_jobs: int | None) -> None:
-        import torch
 
         self.metric, self._points, self.size, self._device, self._n_jobs = metric, points, len(points), device, n_jobs
         sample = metric.embed(points[np.random.default_rng(0).integers(self.size, size=255)])[0]
-        self._centre = np.median(sample, axis=0)
+        self._centre = np.median(sample, axis=0).astype(np.float64)
         self._sieve = ByteProducts.fit(metric.space, sample, self._centre)
-        codes, terms, self._error = self._encoded(points)
-        order = torch.from_numpy(_grouping(terms))
-        free = _free_bytes(device)
+        self._code_bytes, free = -(-len(self._centre) // AXES) * AXES, _free_bytes(device)
         # What does not fit stays on the host, and streams through a tile at a time.
-        home = device if 2 * (codes.nbytes + terms.nbytes) + 16 * self.size < free // 2 else "cpu"
-        self._rows, self._tile_bytes = order.to(home), min(2**30, free // 8)
-        self._codes, self._terms = (torch.from_numpy(part).to(home)[self._rows] for part in (codes, terms))
+        home = device if self.size * (2 * self._code_bytes + 112) < free // 2 else "cpu"
+        codes, terms, self._error = self._encoded(points, home)
+        self._rows, self._tile_bytes = _grouping(terms), min(TILE_BYTES, free // 8)
+        self._codes, self._terms = codes[self._rows], terms[self._rows]
 
-    def _encoded(self, rows: Array) -> tuple[Array, Array, float]:
-        width = len(self._centre)
-        words, terms = np.empty((len(rows), -(-width // AXES) * AXES // 4), np.int32), np.empty((len(rows), 3))
+    def _encoded(self, rows: Array, device: Any) -> tuple[Any, Any, float]:
+        """Tensors of bytes and of terms, and the embedding's error. Blocks are sent while others are encoded."""
+        import torch
+
+        with torch.inference_mode(False):  # other threads are not in the caller's mode, and must write to these
+            codes = torch.empty((len(rows), self._code_bytes), dtype=torch.int8, device=device)
+        terms = np.empty((len(rows), 3))
 
         def encode(block: slice) -> float:
             embedded, error = self.metric.embed(rows[block])
-            _encode(
-                self._sieve, np.require(embedded, requirements=["C", "W"]), self._centre, words[block], terms[block]
-            )
+            words = np.empty((len(embedded), self._code_bytes // 4), np.int32)
+            _encode(self._sieve, read_only(np.ascontiguousarray(embedded)), self._centre, words, terms[block])
+            codes[block] = torch.from_numpy(words.view(np.int8))
             return error
 
-        return words.view(np.int8), terms, max(map_blocks(encode, len(rows), 16 * width, self._n_jobs))
+        errors = map_blocks(encode, len(rows), 8 * self._code_bytes, self._n_jobs, IN_PLACE)
+        return codes, torch.from_numpy(terms).to(device), max(errors)
 
     def rows(self, chosen: slice | Array) -> Array:
         return self._points[chosen]
@@ -135,10 +154,8 @@ class DeviceScan(Search):
         width = self._points.shape[1]
         return min(LARGEST_BLOCK, workspace // (12 * sum(Shortlists.sizes(collector, self._points)) + 4 * width))
 
-    def _survivors(
-        self, span: slice, query_codes: Any, query_terms: Any, cutoffs: Any
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """The (query, key, row) of the pairs in a tile that pass, in the order of the queries."""
+    def _survivors(self, span: slice, query_codes: Any, query_terms: Any, cutoffs: Any) -> Iterator[Survivors]:
+        """The pairs that pass in a tile of rows."""
         import torch
 
         codes, terms, rows = (part[span].to(self._device) for part in (self._codes, self._terms, self._rows))
@@ -152,43 +169,49 @@ class DeviceScan(Search):
             keys = _lower_bounds(
                 products[query, group] * steps[group], (squares[group],) * 2, errors[group], query_terms[query]
             )
-            pair, lane = (keys <= cutoffs[query]).nonzero().unbind(1)
-            real = group[pair] * GROUP + lane < self.size - span.start
-            pair, lane = pair[real], lane[real]
-            yield (
-                query[pair].cpu().numpy(),
-                keys[pair, lane].cpu().numpy(),
-                rows[group[pair] * GROUP + lane].int().cpu().numpy(),
-            )
+            real = torch.arange(GROUP, device=self._device) < self.size - span.start - GROUP * group[:, None]
+            pair, lane = ((keys <= cutoffs[query]) & real).nonzero().unbind(1)
+            yield query[pair].int(), keys[pair, lane], rows.view(-1, GROUP)[group[pair], lane].int()
 
     def search_block(self, queries: Array, collector: Collector, report: Report) -> None:
         import torch
 
-        count, (codes, terms, error) = len(queries), self._encoded(queries)
-        codes = np.pad(codes, ((0, -count % FEWEST_QUERIES), (0, 0)))
-        query_codes, query_terms = (torch.from_numpy(part).to(self._device) for part in (codes, terms))
+        count, (codes, terms, error) = len(queries), self._encoded(queries, self._device)
+        codes = torch.nn.functional.pad(codes, (0, 0, 0, -count % FEWEST_QUERIES))
         threads, shares = thread_count(self._n_jobs, 3000 * count), {}
         for block in split(count, count, threads):
             own = collector.part(block), self._points, queries[block], self._error + error
             shares[block.start] = Shortlists.empty(self.metric, self._sieve, *own)
             _begin(shares[block.start])
 
-        def absorb(owners: Array, keys: Array, rows: Array, then: int) -> None:
-            offsets = np.searchsorted(owners, np.arange(count + 1))
-            run(lambda first, _: _absorb(shares[first], offsets[first:], keys, rows, then), [*shares], threads, ignore)
+        def absorb(found: list[Survivors], then: int) -> Any:
+            """Move survivors to the shortlists. Returns the cutoffs that follow."""
+            owners, keys, rows = (torch.cat(column) for column in zip(*found, strict=True))
+            owners, order = owners.sort(stable=True)
+            offsets = torch.searchsorted(owners, torch.arange(count + 1, dtype=torch.int32, device=self._device))
+            starts, bounds, numbers = (part.cpu().numpy() for part in (offsets, keys[order], rows[order]))
+            run(
+                lambda first, _: _absorb(shares[first], starts[first:], bounds, numbers, then),
+                [*shares],
+                threads,
+                ignore,
+            )
+            found.clear()
+            return current_cutoffs()
 
-        nothing = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32)
-        widest, seen, renewal = self._tile_bytes // (4 * len(codes) + codes.shape[1]), 0, 2 * collector.needed()
-        while seen < self.size:
-            span = slice(seen, seen + max(GROUP, min(widest, renewal - seen if renewal else widest) & -GROUP))
-            cutoffs = torch.from_numpy(np.concatenate([lists.limits[:, [CUTOFF]] for lists in shares.values()])).to(
+        def current_cutoffs() -> Any:
+            return torch.from_numpy(np.concatenate([lists.limits[:, [CUTOFF]] for lists in shares.values()])).to(
                 self._device
             )
-            for survivors in self._survivors(span, query_codes, query_terms, cutoffs):
-                absorb(*survivors, GO_ON)
-            report(count * min(span.stop, self.size) // self.size - count * seen // self.size)
-            seen = span.stop
-            if 0 < renewal < seen + GROUP:
-                absorb(*nothing, TIGHTEN)
-                renewal = GROWTH * seen
-        absorb(*nothing, FINISH)
+
+        widest = max(GROUP, self._tile_bytes // (4 * len(codes) + self._code_bytes) & -GROUP)
+        cutoffs, found = current_cutoffs(), list[Survivors]()
+        for stage in _stages(self.size, collector.needed()):
+            for start in stage[::widest]:
+                span = slice(start, min(start + widest, stage.stop))
+                for survivors in self._survivors(span, codes, terms, cutoffs):
+                    if sum(len(owners) for owners, _, _ in found) > MOST_SURVIVORS:
+                        cutoffs = absorb(found, GO_ON)
+                    found.append(survivors)
+                report(count * min(span.stop, self.size) // self.size - count * start // self.size)
+            cutoffs = absorb(found, TIGHTEN if stage.stop < self.size else FINISH)

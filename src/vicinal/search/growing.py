@@ -44,10 +44,7 @@ def _grow(
     node, level = root, top
     while True:
         start, end = leaves.first_block(node, level), leaves.first_block(node + 1, level)
-        pile, count = (
-            Pile(pointer(keys, 0), pointer(leaves.rows, start * BLOCK)),
-            minimum(end * BLOCK, leaves.count) - start * BLOCK,
-        )
+        pile, count = Pile(pointer(keys, 0), pointer(leaves.rows, start * BLOCK)), leaves.size(node, level)
         if (leaves.depth - level) % STEP == 0 and (level > 0 or leaves.depth == 0):
             shape.enclose(space, node, points, pile.rows, count, pointer(room, 0))
         if level == leaves.depth:

@@ -8,7 +8,7 @@ group g, whose shapes are stored as one block, so that one vector bounds them al
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import BLOCK, BoxPair, RoughPair, RowPair
+from vicinal.metrics.pairs import BLOCK, BoxPair, FarCornerPair, RoughPair, RowPair
 from vicinal.runtime.arrays import aligned_empty
 from vicinal.runtime.jit import inline, record
 from vicinal.runtime.memory import load, load_first, store
@@ -31,6 +31,9 @@ class Leaves:
     def first_block(self, node: int, level: int) -> int:
         return ((node - (1 << level)) * (len(self.rows) // BLOCK)) >> level
 
+    def size(self, node: int, level: int) -> int:
+        return minimum(self.first_block(node + 1, level) * BLOCK, self.count) - self.first_block(node, level) * BLOCK
+
 
 class Shape:
     """How nodes are split and enclosed. `rows` and `pile.rows` list a node's rows of `points`; `room` is scratch."""
@@ -47,6 +50,10 @@ class Shape:
 
     def bounds(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
         """For each node of a group, a lower bound on the proxy from the query. Infinite where there is no node."""
+        raise NotImplementedError
+
+    def farthest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
+        """For each node of a group, the most that its rows can be from the query, but for rounding."""
         raise NotImplementedError
 
     def routed_levels(self, depth: int) -> int:
@@ -121,6 +128,9 @@ class Boxes(Shape):
     def bounds(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
         return space.proxy(BoxPair(pointer(self.corners, group), query, width))
 
+    def farthest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
+        return space.distance(FarCornerPair(pointer(self.corners, group), query, width))
+
     def routed_levels(self, depth: int) -> int:
         return depth
 
@@ -186,3 +196,7 @@ class Balls(Shape):
         clearances = gaps * (1 - ROUNDING) - load(pointer(self.radii, group), BLOCK)
         # Balls that hold the query get bounds too small to rule anything out, which rank the nearest centre first.
         return maximum(space.to_proxy(maximum(clearances, 0.0)), minimum(gaps, 2.0**50) * 2.0**-960)
+
+    def farthest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
+        gaps = space.distance(RoughPair(pointer(self.centres, group), query, width))
+        return gaps + load(pointer(self.radii, group), BLOCK)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import BLOCK, RoughPair
+from vicinal.metrics.pairs import BLOCK, RoughPair, RowPair
 from vicinal.runtime.jit import Shortcuts, inline, kernel, record
 from vicinal.runtime.memory import store_first
 from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
@@ -43,6 +43,11 @@ def _touches(gap: float, reach: float, inner: float, outer: float) -> bool:
 def _find_homes(space: Metric, cells: Cells, batch: _Batch) -> None:
     """Measure from every centre to every query, a block of queries at a time."""
     (count, width), block = batch.embedded.shape, pointer(batch.block, 0)
+    if len(cells.centres) == 1:  # not worth turning the queries over
+        for query in range(count):
+            pair = RowPair(pointer(batch.embedded, query), pointer(cells.centres, 0), width)
+            pointer(batch.gaps, 0)[query], batch.homes[query] = space.distance(pair), 0
+        return
     for first in range(0, count, BLOCK):
         for lane in range(minimum(count - first, BLOCK)):
             for axis in range(width):
@@ -128,15 +133,9 @@ class Scan(Search):
 
     def __init__(self, metric: Metric, kind: type[Filter], points: Array, n_jobs: int | None) -> None:
         self.metric, self._points, self.size = metric, points, len(points)
-        self._space, errors = metric.space, [0.0]
-
-        def embed(chosen: slice | Array) -> Array:
-            embedded, error = metric.embed(points[chosen] if isinstance(chosen, slice) else points.take(chosen, 0))
-            errors.append(error)
-            return np.require(embedded, requirements=["C", "W"])
-
-        builder = CellBuilder(metric.space, kind, embed, len(points), n_jobs)
-        self._sieve, self._cells, self._error = builder.sieve, builder.build(), max(errors)
+        builder = CellBuilder(metric, kind, points, n_jobs)
+        self._space, self._sieve, self._cells = metric.space, builder.sieve, builder.build()
+        self._error = max(builder.errors)
         self._words = self._sieve.words(self._cells.centres.shape[1] - 1)
         self._kernel = Shortcuts(_scan)
 

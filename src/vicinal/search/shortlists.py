@@ -11,13 +11,24 @@ from vicinal.metrics.pairs import RowPair
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import CACHE_LINE, Array, Pointer, pointer, prefetch, scratch
-from vicinal.runtime.vectors import Vector, bits, convert, count_bits, lowest_bit, maximum, minimum, where
+from vicinal.runtime.vectors import (
+    Vector,
+    bits,
+    convert,
+    lowest_bit,
+    maximum,
+    minimum,
+    reinterpret,
+    smallest_lane,
+    where,
+)
 from vicinal.search.collectors import Collector
 from vicinal.search.filters.base import KEY_LANES, SEGMENT_ROWS, Filter, lane_minima
 from vicinal.search.piles import LANES, Pile, Piles, arrange, keep_within
 
 SMALLEST_BATCH = 32
 AHEAD = 3
+FEW_NEEDED = 11  # so few that 16 minima give a good first bound
 EVERY_16TH_BIT = 0x0001_0001_0001_0001
 LOW_15_BITS = 0x7FFF * EVERY_16TH_BIT
 SUBNORMAL = 2.0**-1000  # covers distances so small that their rounding is no longer relative
@@ -109,14 +120,26 @@ class Shortlists:
 
 
 @inline
+def _of_rank(minima: Vector, values: Pointer, count: int, rank: int) -> np.float32:
+    """The rank-th lowest of a vector's lanes, which are also the `count` values."""
+    reached = reinterpret(minima, np.int32) & 0
+    for lane in range(count):
+        reached = where(minima >= values[lane], reached + 1, reached)
+    return smallest_lane(where(reached >= rank, minima, np.inf))
+
+
+@inline
 def _promising(minima: Vector, needed: int) -> np.float32:
     """A key that at least `needed` rows reach, and few more: the needed-th of the lanes' minima."""
-    values, key = scratch(np.float32, KEY_LANES), np.float32(np.inf)
+    values = scratch(np.float32, KEY_LANES)
     store(values, minima)
-    for lane in range(KEY_LANES):
-        enough = count_bits(bits(minima <= values[lane])) >= needed
-        key = minimum(values[lane] if enough else key, key)
-    return key
+    if needed > FEW_NEEDED:
+        return _of_rank(minima, values, KEY_LANES, needed)
+    folded = load(values, LANES)
+    for lane in range(LANES, KEY_LANES, LANES):
+        folded = minimum(load(values + lane, LANES), folded)
+    store(values, folded)
+    return _of_rank(folded, values, LANES, needed)
 
 
 @subroutine

@@ -8,12 +8,12 @@ from scipy.sparse import csr_array
 from vicinal.metrics.pairs import SparsePair
 from vicinal.metrics.sparse import SparseMetric
 from vicinal.runtime.jit import inline, kernel, record, subroutine
-from vicinal.runtime.memory import load, store
+from vicinal.runtime.memory import load, store, store_first
 from vicinal.runtime.pointers import Array, Pointer, pointer
 from vicinal.runtime.threads import LONGEST_TASK, Report
 from vicinal.runtime.vectors import bits, full, lowest_bit, reinterpret
 from vicinal.search.base import Search
-from vicinal.search.collectors import Collector, Table
+from vicinal.search.collectors import Collector
 from vicinal.search.piles import LANES, Piles
 
 SPARSE_TOUCH = 4  # a query that touches under a quarter of the rows lists them, to spare a pass over all
@@ -169,6 +169,22 @@ def _search(
         collector.finish(query, piles.get(0), piles.get(1), state[0])
 
 
+@kernel
+def _tabulate(
+    metric: SparseMetric, rows: _Lines, columns: _Lines, sizes: Array, queries: _Lines, places: Array, table: Array
+) -> None:
+    for query in range(len(table)):
+        (y, y_columns, y_count), sums = queries.line(query), pointer(table, query)
+        for start in range(0, table.shape[1], LANES):
+            store_first(sums + start, full(0.0, LANES), table.shape[1] - start)
+        _accumulate(metric, columns, y, pointer(places, queries.offsets[query]), y_count, sums)
+        size = _size(metric, y, y_count)
+        for row in range(table.shape[1]):
+            x, x_columns, x_count = rows.line(row)
+            pair = SparsePair(x, x_columns, x_count, y, y_columns, y_count)
+            sums[row] = metric.of_sums(sums[row], pointer(sizes, 0)[row], size, pair)
+
+
 @inline
 def _just_below(value: float) -> float:
     return reinterpret(reinterpret(value, np.int64) - 1, np.float64) if value > 0 else -1.0
@@ -229,5 +245,6 @@ class InvertedIndex(Search):
         )
         report(queries.shape[0])
 
-    def fill_table(self, queries: Any, table: Array) -> None:
-        self.search_block(queries, Table(table), lambda _: None)
+    def fill_table(self, queries: Any, table: Array, first_row: int) -> None:
+        lines = _Lines.of(queries, self.metric.values(queries))
+        _tabulate(self.metric, self._rows, self._columns, self._sizes, lines, self._places(lines), table)

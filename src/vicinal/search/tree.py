@@ -4,130 +4,29 @@ from functools import cached_property
 
 import numpy as np
 
-from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import BLOCK, PARTIAL_SUMS, BlockPair, Pair, RoughPair, RowPair
+from vicinal.metrics.base import Metric
+from vicinal.metrics.pairs import BLOCK, RoughPair
 from vicinal.runtime.arrays import read_only
-from vicinal.runtime.jit import Shortcuts, inline, kernel, record
+from vicinal.runtime.jit import Shortcuts, inline, kernel
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, map_blocks, run, split, thread_count
 from vicinal.runtime.vectors import (
-    Vector,
     bits,
-    convert,
-    lane_numbers,
     maximum,
     minimum,
-    reinterpret,
     smallest_lane,
-    where,
 )
 from vicinal.search.base import Search
-from vicinal.search.collectors import Collector
+from vicinal.search.collectors import Collector, Within
 from vicinal.search.growing import grow
+from vicinal.search.judges import Counting, InLeaves, Judge, OnRows, Visit, rank, tag, without
 from vicinal.search.nodes import STEP, Balls, Boxes, Leaves, Shape
-from vicinal.search.piles import LARGEST_INT32, Pile, Piles, keep_within
+from vicinal.search.piles import Piles
 
 SHAPES: dict[str, type[Boxes] | type[Balls]] = {"kd_tree": Boxes, "ball_tree": Balls}
 STACK = 8 * BLOCK  # 8 steps of 4 levels reach any leaf
-SMALLEST_CUTOFF = 2.0**-900  # above any proxy that underflow has blurred
-LARGEST_CUTOFF = 2.0**1023
 LARGEST_BLOCK = 2**19
-
-
-class _Judge:
-    """Turns the points of a leaf that pass the cutoff into measured rows."""
-
-    metric: Metric
-    space: Metric
-    slack: float
-
-    def cutoff(self, bound: float) -> float:
-        reach = (self.metric.reach(bound) + self.slack) * (1 + ROUNDING)
-        return minimum(self.space.to_proxy(reach) + SMALLEST_CUTOFF, LARGEST_CUTOFF)
-
-    def measure(
-        self,
-        query: int,
-        pair: Pair,
-        proxies: Vector,
-        rows: Vector,
-        near: Vector,
-        collector: Collector,
-        pile: Pile,
-        bound: float,
-    ) -> int:
-        raise NotImplementedError
-
-
-@record
-class _InLeaves(_Judge):
-    """The leaves hold the rows themselves, so a whole block is measured at once."""
-
-    metric: Metric
-    space: Metric
-    slack: float
-
-    def measure(
-        self,
-        query: int,
-        pair: Pair,
-        proxies: Vector,
-        rows: Vector,
-        near: Vector,
-        collector: Collector,
-        pile: Pile,
-        bound: float,
-    ) -> int:
-        block = BlockPair(pair.x, pair.y, pair.width)
-        distances = self.metric.from_proxy(self.metric.proxy(block) if pair.width > PARTIAL_SUMS else proxies, block)
-        return pile.put_where(0, distances, rows, near & (distances <= collector.bound_given(distances, bound)))
-
-
-@record
-class _OnRows(_Judge):
-    """The leaves hold an embedding, which only filters."""
-
-    metric: Metric
-    space: Metric
-    slack: float
-    points: Array
-    queries: Array
-
-    def measure(
-        self,
-        query: int,
-        pair: Pair,
-        proxies: Vector,
-        rows: Vector,
-        near: Vector,
-        collector: Collector,
-        pile: Pile,
-        bound: float,
-    ) -> int:
-        count, original = pile.put_where(0, proxies, rows, near), pointer(self.queries, query)
-        for entry in range(count):
-            pile.keys[entry] = self.metric.distance(
-                RowPair(pointer(self.points, pile.rows[entry]), original, self.points.shape[1])
-            )
-        return keep_within(pile, pile, count, bound)
-
-
-@inline
-def _rank(proxy: float) -> int:
-    """The upper half of a proxy's bits, rounded up: as high as any of `_tagged` for a bound that is no larger."""
-    return reinterpret(proxy, np.int64) >> 32 | (BLOCK - 1)
-
-
-@inline
-def _tagged(bounds: Vector) -> Vector:
-    """Bounds as integers that end in their lane's number, so that one minimum finds the nearest node."""
-    return convert(reinterpret(bounds, np.int64) >> 32, np.int32) & -BLOCK | lane_numbers(BLOCK)
-
-
-@inline
-def _without(tagged: Vector, lane: int) -> Vector:
-    return where(lane_numbers(BLOCK) == lane, LARGEST_INT32, tagged)
 
 
 @inline
@@ -160,7 +59,7 @@ def _plan(shape: Shape, depth: int, queries: Array, plan: Array) -> None:
 
 @inline
 def _answer(
-    judge: _Judge,
+    judge: Judge,
     shape: Shape,
     leaves: Leaves,
     collector: Collector,
@@ -174,6 +73,7 @@ def _answer(
     width, pile, spare, stack = leaves.blocks.shape[1], piles.get(0), piles.get(1), scratch(np.int32, STACK)
     steps, bound = maximum((leaves.depth + STEP - 1) // STEP, 1), collector.first_bound(slot)
     cutoff, count, crowded, work = judge.cutoff(bound), 0, collector.needed(), 0
+    visit = Visit(shape, leaves, collector, slot, point)
     # `step` counts up from the leaves; groups above `opened` are ancestors of the home that are yet to be bounded.
     node, step, opened = (
         (home, 0, -1) if shape.routed_levels(leaves.depth) else (1 << leaves.depth >> STEP * steps, steps, steps)
@@ -196,16 +96,18 @@ def _answer(
             group = node >> STEP
         else:
             group, step, work = node, step - 1, work + 1
-            store(stack + step * BLOCK, _tagged(shape.bounds(judge.space, group, point, width)))
+            tagged = tag(shape.bounds(judge.space, group, point, width))
+            store(stack + step * BLOCK, judge.take_whole(visit, group, leaves.depth - STEP * step, tagged, cutoff))
         while step < steps:
             if step > opened:
                 opened, work = step, work + 1
-                tagged = _without(_tagged(shape.bounds(judge.space, group, point, width)), node & (BLOCK - 1))
+                tagged = without(tag(shape.bounds(judge.space, group, point, width)), node & (BLOCK - 1))
+                tagged = judge.take_whole(visit, group, leaves.depth - STEP * step, tagged, cutoff)
             else:
                 tagged = load(stack + step * BLOCK, BLOCK)
-            if bits(tagged <= _rank(cutoff)):
+            if bits(tagged <= rank(cutoff)):
                 lane = smallest_lane(tagged) & (BLOCK - 1)
-                store(stack + step * BLOCK, _without(tagged, lane))
+                store(stack + step * BLOCK, without(tagged, lane))
                 node = group * BLOCK + lane
                 break
             node, group, step = group, group >> STEP, step + 1
@@ -216,7 +118,7 @@ def _answer(
 
 @kernel
 def _search(
-    judge: _Judge,
+    judge: Judge,
     shape: Shape,
     leaves: Leaves,
     queries: Array,
@@ -254,13 +156,13 @@ class Tree(Search):
         """`points` is kept only if `metric` has an embedding: otherwise the leaves are the one copy."""
         self.name, self.metric, self.size = name, metric, len(points)
         self._points, self._error = None if metric.space is metric else points, 0.0
-        if self._points is not None:
+        if metric.moves_rows:
             parts = map_blocks(lambda block: metric.embed(points[block]), len(points), 16 * points.shape[1], n_jobs)
             points, self._error = np.concatenate([part for part, _ in parts]), max(error for _, error in parts)
         elif points.dtype == np.uint8:
             points = points.astype(np.float32)  # boxes need infinities
         self._shape, self._leaves = grow(metric.space, SHAPES[name], read_only(points), leaf_size or 32, n_jobs)
-        self._judge = _InLeaves(metric, metric, 0.0)
+        self._plain, self._counting = InLeaves(metric, metric, 0.0), Counting(metric, metric, 0.0)
         self._kernel = Shortcuts(_search)
         self._leaf_rows = ((len(self._leaves.blocks) >> self._leaves.depth) + 1) * BLOCK
         self.block_cost = block_cost(points.shape[1])
@@ -287,11 +189,11 @@ class Tree(Search):
         return min(LARGEST_BLOCK, workspace // (12 + 32 * self._leaves.blocks.shape[1]))
 
     def search_block(self, queries: Array, collector: Collector, report: Report, position: int = -1) -> float:
-        judge: _Judge = self._judge
+        judge: Judge = self._counting if isinstance(collector, Within) else self._plain
         if self._points is not None:
             embedded, error = self.metric.embed(queries)
             judge, queries = (
-                _OnRows(self.metric, self.metric.space, self._error + error, self._points, queries),
+                OnRows(self.metric, self.metric.space, self._error + error, self._points, queries),
                 embedded,
             )
         count, done, work, budget = len(queries), 0, 0, int(LONGEST_TASK / 4 / self.block_cost)

@@ -16,6 +16,7 @@ from vicinal.runtime.pointers import Array, Pointer
 from vicinal.runtime.target import REGISTER_BYTES
 from vicinal.runtime.vectors import (
     Vector,
+    convert,
     full,
     maximum,
     minimum,
@@ -113,7 +114,8 @@ def query_term(terms: Pointer, queries: Pointer) -> Vector:
 @inline
 def centred(point: Pointer, centre: Pointer, axis: int, width: int, zoom: float, limit: float) -> Vector:
     """Some axes of (point − centre) · zoom, clipped. Clipping moves no two points further apart."""
-    gap = load_first(point + axis, AXES, width - axis) - load_first(centre + axis, AXES, width - axis)
+    values = convert(load_first(point + axis, AXES, width - axis), np.float64)
+    gap = values - load_first(centre + axis, AXES, width - axis)
     return maximum(minimum(gap * zoom, limit), -limit)
 
 

@@ -6,7 +6,7 @@ from vicinal.metrics.base import Metric
 from vicinal.runtime.jit import record, subroutine
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.packed import add_byte_products, byte_maximum, byte_minimum
-from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.pointers import Array, Pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,
@@ -38,6 +38,7 @@ def _round(point: Pointer, centre: Pointer, width: int, zoom: float, words: Poin
     per_step, shift, errors = 1 / step, ROUND_TO_INTEGER + 128, full(0.0, AXES)
     sums = errors
     for axis in range(0, width, AXES):
+        read_ahead(point + axis)
         scaled = centred(point, centre, axis, width, zoom, 127 * step) * per_step
         shifted = scaled + shift
         store(words + (axis >> 2), convert(reinterpret(shifted, np.int64), np.int8))

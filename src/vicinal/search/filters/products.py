@@ -8,7 +8,7 @@ from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.packed import LARGEST_SIGNED_BYTE, add_byte_products
-from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.pointers import Array, Pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,
@@ -55,6 +55,7 @@ def quantise(
     step = float(reinterpret(np.int32(_upper_half(maximum(largest_lane(peak) / levels, SMALLEST_STEP))), np.float32))
     per_step, shift = 1.0 / np.float64(step), ROUND_TO_INTEGER + zero
     for axis in range(0, width, AXES):
+        read_ahead(point + axis)
         scaled = centred(point, centre, axis, width, zoom, CLIP) * per_step
         shifted = scaled + shift
         store(words + (axis >> 2), convert(reinterpret(shifted, np.int64), np.int8))
