@@ -41,10 +41,14 @@ def moments_of(metric: str, table: Any, name: str, numbers: range) -> list[Momen
         return [sum(parts, next(parts))] if blocks else []
 
 
-def complete_parameters(metric: MetricLike, parameters: Parameters | None, table: Any, name: str = "X") -> Parameters:
-    """A copy of a metric's parameters, with V estimated from the table if it is needed and absent."""
+def check_parameters(parameters: Any) -> None:
     if not isinstance(parameters, Mapping | None):
         raise ValueError(f"metric_params must be a dict or None, not {parameters!r}")
+
+
+def complete_parameters(metric: MetricLike, parameters: Parameters | None, table: Any, name: str = "X") -> Parameters:
+    """A copy of a metric's parameters, with V estimated from the table if it is needed and absent."""
+    check_parameters(parameters)
     parameters = {
         key: np.array(value) if isinstance(value, np.ndarray | list) and not callable(metric) else value
         for key, value in (parameters or {}).items()

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 from vicinal.estimators.neighbors import Neighbors, PartialIndex
 from vicinal.estimators.trees import Tree, build_index, metric_options
 from vicinal.inputs import PackedBits, from_tensor
+from vicinal.measure import check_parameters
 from vicinal.runtime.pointers import Array
 from vicinal.search.results import sort_by_row
 
@@ -98,8 +99,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             check_count("n_neighbors", self.n_neighbors)
         if self.radius is not None and not (isinstance(self.radius, Real) and float(self.radius) >= 0):
             raise ValueError(f"radius must be zero or positive, not {self.radius!r}")
-        if self.metric_params is not None and not isinstance(self.metric_params, dict):
-            raise ValueError(f"metric_params must be a dict or None, not {self.metric_params!r}")
+        check_parameters(self.metric_params)
         if "p" in (self.metric_params or {}) and self.p is not None:
             warnings.warn(
                 "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored.",

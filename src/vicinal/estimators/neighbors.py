@@ -82,19 +82,20 @@ class PartialIndex:
 
     def query_radius(self, Q: Any, r: Any) -> Neighborhoods:
         found = self._index.query_radius(self._queries(Q), r)
-        rows = self._kept[found.rows]
-        if Q is not None:
-            return Neighborhoods(found.offsets, found.distances, rows)
-        others = rows != np.repeat(np.arange(len(found)), np.diff(found.offsets))
-        return Neighborhoods(np.append(0, np.cumsum(others))[found.offsets], found.distances[others], rows[others])
+        found = Neighborhoods(found.offsets, found.distances, self._kept[found.rows])
+        return _without_own_row(found, 0) if Q is None else found
+
+
+def _without_own_row(found: Neighborhoods, first_row: int) -> Neighborhoods:
+    """For queries that are the stored rows from `first_row` on."""
+    others = found.rows != np.repeat(first_row + np.arange(len(found)), np.diff(found.offsets))
+    return Neighborhoods(np.append(0, np.cumsum(others))[found.offsets], found.distances[others], found.rows[others])
 
 
 def radius_blocks(index: Index | PartialIndex, Q: Any, radius: float) -> Iterator[Neighbors]:
     """Neighbours within a radius, for so few queries at a time that even a huge radius needs bounded memory."""
-    if Q is None:
-        yield Neighbors.within(index.query_radius(None, radius))
-        return
-    for block in split(Q.shape[0], max(256, 2**27 // len(index)), 1):
+    queries = index.data if Q is None else Q
+    for block in split(queries.shape[0], max(256, 2**27 // len(index)), 1):
         with rows_numbered_from(block.start):
-            found = index.query_radius(Q[block], radius)
-        yield Neighbors.within(found)
+            found = index.query_radius(queries[block], radius)
+        yield Neighbors.within(_without_own_row(found, block.start) if Q is None else found)

@@ -8,7 +8,7 @@ import numpy as np
 
 from vicinal.runtime.jit import record
 from vicinal.runtime.memory import load, load_first, spread
-from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.pointers import Array, Pointer, prefetch
 from vicinal.runtime.target import HAS_AVX512
 from vicinal.runtime.vectors import (
     Vector,
@@ -152,11 +152,9 @@ class FarCornerPair(_Boxes):
         return where(high - self.y[axis] > self.y[axis] - low, high, low)
 
 
-@record
-class RowPair(Pair):
-    x: Pointer
-    y: Pointer
-    width: int
+class _Row(Pair):
+    def look_ahead(self, axis: int) -> None:
+        pass
 
     def stored(self, axis: int) -> float:
         return np.float64(self.x[axis])
@@ -168,13 +166,35 @@ class RowPair(Pair):
         total = terms.zero(full(0.0, PARTIAL_SUMS))
         whole, left = self.width & -PARTIAL_SUMS, self.width & (PARTIAL_SUMS - 1)
         for axis in range(0, whole, PARTIAL_SUMS):
+            self.look_ahead(axis)
             x, y = load(self.x + axis, PARTIAL_SUMS), load(self.y + axis, PARTIAL_SUMS)
             total = terms.add(total, terms.term(convert(x, np.float64), convert(y, np.float64), self, axis))
         if left:
+            self.look_ahead(self.width - 1)
             x, y = load_first(self.x + whole, PARTIAL_SUMS, left), load_first(self.y + whole, PARTIAL_SUMS, left)
             term = terms.term(convert(x, np.float64), convert(y, np.float64), self, whole)
             total = terms.add(total, where(lane_numbers(PARTIAL_SUMS) < left, term, 0.0))
         return terms.add_lanes(total)
+
+
+@record
+class RowPair(_Row):
+    x: Pointer
+    y: Pointer
+    width: int
+
+
+@record
+class FetchingPair(_Row):
+    """Fetches an upcoming row from memory while this one is measured."""
+
+    x: Pointer
+    y: Pointer
+    width: int
+    upcoming: Pointer
+
+    def look_ahead(self, axis: int) -> None:
+        prefetch(self.upcoming + axis)
 
 
 @record

@@ -106,7 +106,8 @@ def _tree_may_win(metric: Metric, points: Array) -> bool:
     count, width = points.shape
     if width > 256:
         return False
-    sample = metric.embed(points[np.random.default_rng(0).integers(count, size=256)])[0]
+    size = min(max(count // 32, 256), 4096)  # a sample with few rows in each clump would take clumps for points
+    sample = metric.embed(points[np.random.default_rng(0).integers(count, size=size)])[0]
     sample = sample - sample[0].astype(np.float64)
     sample /= np.abs(sample).max() or 1
     lengths = np.einsum("ij,ij->i", sample, sample)

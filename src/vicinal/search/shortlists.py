@@ -7,7 +7,7 @@ promising rows measured; the bound that they give clears out most of the rest.
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.metrics.pairs import RowPair
+from vicinal.metrics.pairs import FetchingPair
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.pointers import CACHE_LINE, Array, Pointer, pointer, prefetch, scratch
@@ -109,14 +109,16 @@ class Shortlists:
     def measure(self, query: int, pile: Pile, count: int) -> None:
         """Turn lower bounds into distances, fetching rows a little ahead."""
         width, line = self.points.shape[1], CACHE_LINE // self.points.itemsize
-        for entry in range(-AHEAD, count):
-            if entry + AHEAD < count:
-                upcoming = pointer(self.points, pile.rows[entry + AHEAD])
-                for axis in range(0, minimum(width, 16 * line), line):
-                    prefetch(upcoming + axis)
-            if entry >= 0:
-                pair = RowPair(pointer(self.points, pile.rows[entry]), pointer(self.queries, query), width)
-                pile.keys[entry] = self.metric.distance(pair)
+        for entry in range(minimum(AHEAD, count)):
+            for axis in range(0, minimum(width, 16 * line), line):
+                prefetch(pointer(self.points, pile.rows[entry]) + axis)
+        for entry in range(count):
+            row, upcoming = pile.rows[entry], pile.rows[minimum(entry + AHEAD, count - 1)]
+            pile.keys[entry] = self.metric.distance(
+                FetchingPair(
+                    pointer(self.points, row), pointer(self.queries, query), width, pointer(self.points, upcoming)
+                )
+            )
 
 
 @inline

@@ -206,7 +206,7 @@ class InvertedIndex(Search):
         self._numbers = np.arange(self.size, dtype=np.int32)
         _measure_sizes(metric, self._rows, self._sizes)
         self._smallest, lengths = float(self._sizes[: self.size].min()), np.diff(by_column.indptr).astype(float)
-        self._cost = 1000 + self.size / 8 + 2 * lengths @ lengths / self.size
+        self._cost = 1000 + self.size / 8 + 2 * np.square(lengths).sum() / self.size
 
     def _places(self, rows: _Lines) -> Array:
         """The line of `_columns` for each entry."""
