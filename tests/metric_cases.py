@@ -145,5 +145,5 @@ def check_metric_case(case, seed, dtypes=(np.float64,)):
     index = Index(X, metric, metric_params=parameters, **options)
     if X.shape[0] <= 700 and random.random() < 0.3:
         Q, table = None, pairwise_distances(X, None, metric, parameters)
-        np.testing.assert_array_equal(table, table.T)
+        np.testing.assert_array_equal(table, pairwise_distances(X, X.copy(), metric, parameters).T)
     check_collectors(random, index, Q, table)

@@ -43,8 +43,8 @@ def test_data_larger_than_the_device_under_the_callers_precision_settings(random
     request.addfinalizer(partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
     torch.set_float32_matmul_precision("medium")
     X, Q = random.normal(size=(20_000, 100)), random.normal(size=(50, 100))
-    with torch.autocast(device.removeprefix("torch:"), torch.bfloat16):
-        check_nearest(Index(X, device=device), Q, 10, euclidean(Q, X))
+    with torch.autocast(device.removeprefix("torch:"), torch.bfloat16), torch.inference_mode():
+        check_nearest(Index(X, device=device, n_jobs=3), Q, 10, euclidean(Q, X))
 
 
 @each_device

@@ -19,6 +19,25 @@ def test_each_metric_matches_its_formula_and_every_algorithm_matches_it(case):
         check_metric_case(case, seed)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "canberra", "seuclidean"])
+def test_a_table_is_the_same_whole_by_halves_and_in_strips(random, metric):
+    X = random.normal(size=(500, 70))
+    whole = pairwise_distances(X, X.copy(), metric)
+    assert_allclose(whole, cdist(X, X, metric, **({"V": X.var(0, ddof=1)} if metric[0] == "s" else {})), atol=1e-12)
+    assert_array_equal(pairwise_distances(X, metric=metric, n_jobs=3), whole)
+    assert_array_equal(pairwise_distances(X[:3], X, metric), whole[:3])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_bad_value_is_named_on_either_side_of_a_lopsided_table(dtype, value):
+    good, bad = np.ones((1, 21), dtype), np.ones((500, 21), dtype)
+    bad[-1, -1] = value
+    for name, tables in ("Y", (good, bad)), ("X", (bad, good)):
+        with pytest.raises(ValueError, match=f"{name} has .* in row 499, column 20"):
+            pairwise_distances(*tables)
+
+
 @pytest.mark.parametrize("case", ["cosine", "manhattan", "minkowski weighted"])
 def test_narrow_dtypes(case):
     for seed in range(30):

@@ -10,6 +10,7 @@ from oracle import DATA, check_euclidean_case, check_nearest, check_radius, eucl
 
 import vicinal
 from vicinal import Index
+from vicinal.search.scan import Scan
 
 ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -29,6 +30,23 @@ def test_the_scan_on_enough_rows_for_many_cells(random, kind):
     for k in 1, 10, 300:
         check_nearest(index, Q, k, expected)
     check_radius(index, Q, np.sort(expected, axis=1)[:, 20], expected)
+
+
+@pytest.mark.parametrize("share", [0, 0.7])
+def test_a_guess_that_falls_short_costs_no_answer(random, monkeypatch, share):
+    X, guesses = random.normal(size=(2000, 30)), Scan._guesses
+    monkeypatch.setattr(Scan, "_guesses", lambda *given: guesses(*given) * random.choice([share, 1], len(given[1])))
+    check_nearest(Index(X, algorithm="brute", n_jobs=1), None, 40, euclidean(X, X))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e140])
+def test_counting_whole_nodes_up_to_a_radius_that_rows_lie_on(random, algorithm, scale):
+    X = random.integers(60, size=(1800, 2)) * scale
+    index, table = Index(X, algorithm=algorithm, leaf_size=16), euclidean(X, X)
+    for r in table[0, 1], table.max(axis=1), np.nextafter(table.max(axis=1), 0):
+        expected = (table <= np.reshape(r, (-1, 1))).sum(axis=1)
+        assert_array_equal((index.count(X, r), index.count(None, r)), (expected, expected - 1))
 
 
 @pytest.mark.parametrize("name", instruction_sets())
@@ -167,6 +185,7 @@ def test_blocks_add_up_to_the_whole(random, algorithm):
         (lambda random: random.random((20_000, 3)), "kd_tree"),
         (lambda random: random.normal(size=(20_000, 15)), "brute"),
         (lambda random: random.normal(size=(20_000, 100)), "brute"),
+        (lambda random: random.normal(size=(600, 16)), "brute"),
         (lambda random: random.random((20_000, 2)) @ random.normal(size=(2, 16)), "kd_tree"),
     ],
 )

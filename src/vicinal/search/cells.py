@@ -34,6 +34,7 @@ from vicinal.search.filters.base import (
 )
 
 MOST_CELLS = 256
+PILOT_STRIDE = 20
 SEGMENT_BYTES = 2**18  # a segment's codes stay in the second-level cache
 Embed = Callable[[Any], Array]  # from row numbers to points
 
@@ -149,6 +150,13 @@ class CellBuilder:
         used = np.bincount(homes) > 0
         homes = (np.cumsum(used) - 1)[homes]
         return self._lay_out(self._embed, centres[: len(used)][used], homes, _order(homes, gaps))
+
+    def pilot(self) -> Cells:
+        """One cell that holds a random `1 / PILOT_STRIDE` of the rows."""
+        rows = np.sort(np.random.default_rng(1).choice(self._count, self._count // PILOT_STRIDE, replace=False))
+        cells = self._single_cell(lambda chosen: self._embed(rows[chosen]), len(rows))
+        cells.rows[: len(rows)] = rows
+        return cells
 
     def _choose_centres(self) -> Array | None:
         """One step of k-means on the sample, or None where centres would bring rows little nearer."""

@@ -1,5 +1,8 @@
 """Brute force: every row is ruled out by a shell or by a filter, or else measured."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
@@ -10,13 +13,14 @@ from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
 from vicinal.runtime.vectors import full, maximum, minimum, where
 from vicinal.search.base import Queries, Search
-from vicinal.search.cells import CellBuilder, Cells, QueryCodes
-from vicinal.search.collectors import Collector, Nearest
+from vicinal.search.cells import PILOT_STRIDE, CellBuilder, Cells, QueryCodes
+from vicinal.search.collectors import NOT_STORED, Collector, Nearest
 from vicinal.search.filters.base import SEGMENT_KEYS, SEGMENT_ROWS, TILE_QUERIES, Filter, score
 from vicinal.search.results import merge_nearest
-from vicinal.search.shortlists import Shortlists
+from vicinal.search.shortlists import BOUND, FOUND, Shortlists
 
 LARGEST_BLOCK = 1024
+FEWEST_FOR_A_PILOT = 16  # neighbours
 
 
 @record
@@ -135,7 +139,7 @@ class Scan(Search):
         self.metric, self._points, self.size = metric, points, len(points)
         builder = CellBuilder(metric, kind, points, n_jobs)
         self._space, self._sieve, self._cells = metric.space, builder.sieve, builder.build()
-        self._error = max(builder.errors)
+        self._error, self._builder = max(builder.errors), builder
         self._words = self._sieve.words(self._cells.centres.shape[1] - 1)
         self._kernel = Shortcuts(_scan)
 
@@ -155,16 +159,44 @@ class Scan(Search):
     def search_block(
         self, queries: Array, collector: Collector, report: Report, share: int = 0, shares: int = 1
     ) -> float:
-        count, (embedded, error) = len(queries), self.metric.embed(queries)
-        numbers = np.empty((3, count + TILE_QUERIES), np.int64)
-        encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(self._cells.centres), count))
-        batch = _Batch(embedded, np.zeros(embedded.shape[1] * BLOCK), encoded, gaps, np.empty(count), *numbers)
-        lists = Shortlists.empty(self.metric, self._sieve, collector, self._points, queries, self._error + error)
-        work: float = self._kernel.call(
-            type(collector), count == 1, self._space, self._cells, batch, lists, share, shares
-        )
-        report(count)
+        embedded, error = self.metric.embed(queries)
+        guesses = self._guesses(queries, embedded, collector) if shares == 1 else None
+        lists = self._shortlists(queries, collector, error)
+        if guesses is not None:
+            lists.limits[:, BOUND] = guesses
+        work = self._pass(self._cells, embedded, lists, share, shares)
+        fell_short = range(0) if guesses is None else np.flatnonzero(lists.counts[:, FOUND] < collector.needed())
+        for query in fell_short:
+            again = slice(query, query + 1)
+            self._pass(self._cells, embedded[again], self._shortlists(queries[again], collector.part(again), error))
+        report(len(queries))
         return work
+
+    def _shortlists(self, queries: Array, collector: Collector, error: float) -> Shortlists:
+        return Shortlists.empty(self.metric, self._sieve, collector, self._points, queries, self._error + error)
+
+    def _pass(self, cells: Cells, embedded: Array, lists: Shortlists, share: int = 0, shares: int = 1) -> float:
+        count, width = embedded.shape
+        numbers = np.empty((3, count + TILE_QUERIES), np.int64)
+        encoded, gaps = QueryCodes.empty(count, self._words), np.empty((len(cells.centres), count))
+        batch = _Batch(embedded, np.zeros(width * BLOCK), encoded, gaps, np.empty(count), *numbers)
+        key = type(lists.collector)
+        return float(self._kernel.call(key, count == 1, self._space, cells, batch, lists, share, shares))
+
+    @cached_property
+    def _pilot(self) -> Cells:
+        return self._builder.pilot()
+
+    def _guesses(self, queries: Array, embedded: Array, collector: Collector) -> Array | None:
+        """For a large k, a distance that all but surely reaches k rows. Far fewer rows then pass the filter early."""
+        expected = collector.needed() / PILOT_STRIDE
+        rank = int(expected + 3.2 * math.sqrt(expected) + 2)  # a Poisson count gets this high once in 1,000 times
+        least = FEWEST_FOR_A_PILOT + len(self._cells.centres) // 2  # a home cell gives a good bound too
+        if collector.needed() < least or 2 * rank * PILOT_STRIDE > self.size:
+            return None
+        nearest = Nearest.empty(len(queries), rank, NOT_STORED)
+        self._pass(self._pilot, embedded, self._shortlists(queries, nearest, 0.0))
+        return nearest.distances[:, -1]
 
     def search(self, queries: Queries, count: int, collector: Collector, n_jobs: int | None, report: Report) -> None:
         """With too few queries to fill a tile on each thread, the threads split the rows instead."""

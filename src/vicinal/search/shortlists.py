@@ -56,21 +56,23 @@ class Shortlists:
     def sizes(collector: Collector, points: Array) -> tuple[int, int]:
         """Capacities of `listed` and `found`. Wider rows cost more to measure, so they wait longer."""
         needed, (rows, width) = collector.needed(), points.shape
-        return min(rows, 64 + needed * (8 + min(width, 1536) // 16)), collector.capacity() + max(needed, SMALLEST_BATCH)
+        share = 8 + min(width, 1536) // 16
+        listed = 64 + share * min(needed, 24 + needed // 4)  # a large k starts from a good bound
+        return min(rows, listed), collector.capacity() + max(needed, SMALLEST_BATCH)
 
     @staticmethod
     def empty(
         metric: Metric, sieve: Filter, collector: Collector, points: Array, queries: Array, slack: float
     ) -> "Shortlists":
         count, (listed, found) = len(queries), Shortlists.sizes(collector, points)
-        limits, counts = np.empty((count, 3)), np.zeros((count, 2), np.int64)
+        limits, counts = np.full((count, 3), np.inf), np.zeros((count, 2), np.int64)
         shared = Piles.empty(2, max(listed + SEGMENT_ROWS, found))
         piles = Piles.empty(count, listed), Piles.empty(count, found), shared
         return Shortlists(metric, sieve, collector, points, queries, slack, limits, counts, *piles)
 
     def begin(self) -> None:
         for query in range(len(self.queries)):
-            self.set_bound(query, self.collector.first_bound(query))
+            self.set_bound(query, minimum(self.collector.first_bound(query), pointer(self.limits, query)[BOUND]))
 
     def set_bound(self, query: int, bound: float) -> None:
         limits = pointer(self.limits, query)

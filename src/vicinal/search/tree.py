@@ -26,6 +26,8 @@ from vicinal.search.piles import Piles
 
 SHAPES: dict[str, type[Boxes] | type[Balls]] = {"kd_tree": Boxes, "ball_tree": Balls}
 STACK = 8 * BLOCK  # 8 steps of 4 levels reach any leaf
+# Guesses at the k-th distance are widened after a miss and narrowed after a hit, so that about 1 in 20 falls short.
+FEWEST_FOR_GUESSING, WIDEN, NARROW = 3, 1.03, 0.9985
 LARGEST_BLOCK = 2**19
 
 
@@ -68,11 +70,15 @@ def _answer(
     slot: int,
     point: Pointer,
     home: int,
-) -> int:
-    """Search outwards from a home leaf, or down from the root, nearest node first. Returns the blocks looked at."""
+    guess: float,
+) -> tuple[int, float]:
+    """Search outwards from a home leaf, or down from the root, nearest node first, and no farther than `guess`.
+
+    Returns the blocks looked at, and a distance to base the next guess on: negative if this guess was too short.
+    """
     width, pile, spare, stack = leaves.blocks.shape[1], piles.get(0), piles.get(1), scratch(np.int32, STACK)
-    steps, bound = maximum((leaves.depth + STEP - 1) // STEP, 1), collector.first_bound(slot)
-    cutoff, count, crowded, work = judge.cutoff(bound), 0, collector.needed(), 0
+    steps, bound = maximum((leaves.depth + STEP - 1) // STEP, 1), minimum(collector.first_bound(slot), guess)
+    cutoff, count, crowded, work = judge.cutoff(bound), 0, collector.needed() << (guess < np.inf), 0
     visit = Visit(shape, leaves, collector, slot, point)
     # `step` counts up from the leaves; groups above `opened` are ancestors of the home that are yet to be bounded.
     node, step, opened = (
@@ -112,8 +118,10 @@ def _answer(
                 break
             node, group, step = group, group >> STEP, step + 1
         else:
+            if count < collector.needed() and guess < np.inf:
+                return work, -1.0
             collector.finish(slot, pile, spare, count)
-            return work
+            return work, pile.keys[collector.needed() - 1] if collector.needed() >= FEWEST_FOR_GUESSING else np.inf
 
 
 @kernel
@@ -136,13 +144,23 @@ def _search(
     if done == 0:
         _plan(shape, leaves.depth, queries, plan)
     count, homes, order, work = len(queries), pointer(plan, 0), pointer(plan, 1), 0
+    usual, factor, failed = np.inf, 1.3, False
     while done < count and work < budget:
         query, upcoming = order[done], order[minimum(done + 4, count - 1)]
         prefetch(pointer(queries, upcoming))
         prefetch(homes + upcoming)
         slot = query if position < 0 else pointer(leaves.rows, position)[query]
-        work += _answer(judge, shape, leaves, collector, piles, query, slot, pointer(queries, query), homes[query])
-        done += 1
+        guess = np.inf if failed else usual * factor
+        used, reached = _answer(
+            judge, shape, leaves, collector, piles, query, slot, pointer(queries, query), homes[query], guess
+        )
+        work, failed = work + used, reached < 0
+        if failed:
+            factor = factor * WIDEN
+        else:
+            factor = maximum(factor * NARROW, 1.0)
+            usual = reached if usual == np.inf else (usual + reached) / 2
+            done += 1
     return done, work
 
 
