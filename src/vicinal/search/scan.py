@@ -132,6 +132,12 @@ def _scan(space: Metric, cells: Cells, batch: _Batch, lists: Shortlists, share: 
     return work
 
 
+def _pilot_rank(needed: int) -> int:
+    """The pilot holds this many of a query's `needed` nearest rows about once in 1,000 times, or less."""
+    expected = needed / PILOT_STRIDE
+    return int(expected + 3.2 * math.sqrt(expected) + 2.6)
+
+
 class Scan(Search):
     name = "brute"
 
@@ -160,15 +166,15 @@ class Scan(Search):
         self, queries: Array, collector: Collector, report: Report, share: int = 0, shares: int = 1
     ) -> float:
         embedded, error = self.metric.embed(queries)
-        guesses = self._guesses(queries, embedded, collector) if shares == 1 else None
         lists = self._shortlists(queries, collector, error)
-        if guesses is not None:
-            lists.limits[:, BOUND] = guesses
+        guessing = shares == 1 and self._is_worth_guessing(collector.needed())
+        if guessing:
+            lists.limits[:, BOUND] = self._guesses(queries, embedded, collector.needed())
         work = self._pass(self._cells, embedded, lists, share, shares)
-        fell_short = range(0) if guesses is None else np.flatnonzero(lists.counts[:, FOUND] < collector.needed())
-        for query in fell_short:
-            again = slice(query, query + 1)
-            self._pass(self._cells, embedded[again], self._shortlists(queries[again], collector.part(again), error))
+        if guessing:
+            for query in np.flatnonzero(lists.counts[:, FOUND] < collector.needed()):  # the guess fell short
+                one = slice(query, query + 1)
+                self._pass(self._cells, embedded[one], self._shortlists(queries[one], collector.part(one), error))
         report(len(queries))
         return work
 
@@ -187,14 +193,16 @@ class Scan(Search):
     def _pilot(self) -> Cells:
         return self._builder.pilot()
 
-    def _guesses(self, queries: Array, embedded: Array, collector: Collector) -> Array | None:
-        """For a large k, a distance that all but surely reaches k rows. Far fewer rows then pass the filter early."""
-        expected = collector.needed() / PILOT_STRIDE
-        rank = int(expected + 3.2 * math.sqrt(expected) + 2)  # a Poisson count gets this high once in 1,000 times
-        least = FEWEST_FOR_A_PILOT + len(self._cells.centres) // 2  # a home cell gives a good bound too
-        if collector.needed() < least or 2 * rank * PILOT_STRIDE > self.size:
-            return None
-        nearest = Nearest.empty(len(queries), rank, NOT_STORED)
+    def _is_worth_guessing(self, needed: int) -> bool:
+        """A home cell gives a good first bound too, the more so the more cells there are."""
+        return (
+            needed >= FEWEST_FOR_A_PILOT + len(self._cells.centres) // 2
+            and 2 * PILOT_STRIDE * _pilot_rank(needed) <= self.size
+        )
+
+    def _guesses(self, queries: Array, embedded: Array, needed: int) -> Array:
+        """Distances that all but surely reach enough rows. Far fewer rows then pass the filter early on."""
+        nearest = Nearest.empty(len(queries), _pilot_rank(needed), NOT_STORED)
         self._pass(self._pilot, embedded, self._shortlists(queries, nearest, 0.0))
         return nearest.distances[:, -1]
 

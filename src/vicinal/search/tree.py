@@ -27,7 +27,8 @@ from vicinal.search.piles import Piles
 SHAPES: dict[str, type[Boxes] | type[Balls]] = {"kd_tree": Boxes, "ball_tree": Balls}
 STACK = 8 * BLOCK  # 8 steps of 4 levels reach any leaf
 # Guesses at the k-th distance are widened after a miss and narrowed after a hit, so that about 1 in 20 falls short.
-FEWEST_FOR_GUESSING, WIDEN, NARROW = 3, 1.03, 0.9985
+WIDEN, NARROW, WIDEST = 1.03, 0.9985, 100.0
+FEWEST_FOR_GUESSING = 3  # neighbours
 LARGEST_BLOCK = 2**19
 
 
@@ -78,7 +79,8 @@ def _answer(
     """
     width, pile, spare, stack = leaves.blocks.shape[1], piles.get(0), piles.get(1), scratch(np.int32, STACK)
     steps, bound = maximum((leaves.depth + STEP - 1) // STEP, 1), minimum(collector.first_bound(slot), guess)
-    cutoff, count, crowded, work = judge.cutoff(bound), 0, collector.needed() << (guess < np.inf), 0
+    cutoff, count, work = judge.cutoff(bound), 0, 0
+    crowded = collector.needed() * (2 if guess < np.inf else 1)  # a good guess leaves one sort to do, at the end
     visit = Visit(shape, leaves, collector, slot, point)
     # `step` counts up from the leaves; groups above `opened` are ancestors of the home that are yet to be bounded.
     node, step, opened = (
@@ -144,7 +146,7 @@ def _search(
     if done == 0:
         _plan(shape, leaves.depth, queries, plan)
     count, homes, order, work = len(queries), pointer(plan, 0), pointer(plan, 1), 0
-    usual, factor, failed = np.inf, 1.3, False
+    usual, factor, failed = np.inf, 1.3, False  # the last few queries lay nearby, so their k-th distance is a guide
     while done < count and work < budget:
         query, upcoming = order[done], order[minimum(done + 4, count - 1)]
         prefetch(pointer(queries, upcoming))
@@ -156,7 +158,7 @@ def _search(
         )
         work, failed = work + used, reached < 0
         if failed:
-            factor = factor * WIDEN
+            factor = minimum(factor * WIDEN, WIDEST)
         else:
             factor = maximum(factor * NARROW, 1.0)
             usual = reached if usual == np.inf else (usual + reached) / 2
