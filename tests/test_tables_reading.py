@@ -86,6 +86,9 @@ SAME = {
     "all quoted": as_csv(quoting=csv.QUOTE_ALL),
     "code fence": f"```csv\n{CLEAN}```\n",
     "totals": CLEAN + "Total,1234567,,,\n",
+    "totals, averages and a footnote": CLEAN + "Total (30),1234567,,,\nMean,41152,,,\n\nSource: our survey\n",
+    "averages": CLEAN + "Average,41152,,,\n",
+    "header repeated": CLEAN.replace("owner\n", f"owner\n\ufeff{','.join(HEADER)}\n", 2),
     "units": as_csv([["cm", "EUR", "", "", ""], *clean_rows()]),
     "header case and spaces": as_csv(header=[f" {name.upper()} " for name in HEADER]),
     "column order": as_csv([row[::-1] for row in clean_rows()], HEADER[::-1]),
@@ -104,6 +107,7 @@ SAME = {
 
 
 def assert_same(found, expected):
+    assert not any("left out" in note for note in found.notes)
     np.testing.assert_array_equal(found.matrix, expected.matrix)
     np.testing.assert_array_equal(found.y, expected.y)
     assert found.classes == expected.classes == ["owner", "tenant"]
@@ -162,12 +166,25 @@ def test_lone_letter(write, encoding, letter):
     [
         (",,x,y\np,q,r,s\nt,u,v,w\n", ["column 1", "column 2", "x", "y"]),
         ("Title\na,b,c\n1,,\n2,,\n3,,4\n", ["a", "b", "c"]),
+        ("a,b,\n1.5,q,checked\n2.5,r,checked\n", ["a", "b", "column 3"]),
+        ("Sales,spring\nshop,2020,2021\nq,1,2\n", ["shop", "2020", "2021"]),
         ("a,A,2020,2021\n1,2,3,4\n", ["a", "A_2", "2020", "2021"]),
         ("^a$,*\n1,2\n", ["^a$ ", "*"]),
     ],
 )
 def test_odd_headers(write, content, names):
     assert vicinal.Table(write(content)).read().columns == names
+
+
+@pytest.mark.parametrize("last", ["Average,3", "Total,3\nTotal,4", "Total,3\nFair,4", "rating,3"])
+def test_rows_that_only_resemble_a_summary_are_kept(write, last):
+    lines = f"rating,x\nGood,1\nPoor,2\n{last}".splitlines()
+    assert vicinal.Table(write("\n".join(lines))).read().rows() == [tuple(line.split(",")) for line in lines[1:]]
+
+
+def test_long_whole_numbers_with_gaps_keep_their_digits():
+    frame = pd.DataFrame({"account": pd.array([2**60 + 1, None], dtype="Int64")})
+    assert vicinal.Table(frame).read()["account"].to_list() == [2**60 + 1, None]
 
 
 def test_typed_columns(random):
@@ -193,6 +210,7 @@ def test_named_encoding(write):
         ("a,kind\n", "no rows"),
         ("a\0,\0b\0\n\0", "--encoding"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "--header-row"),
+        ("size,kind\nr1,1.5,a\nr2,2.5,b\n", "row 2 of the file has more cells"),
         (CLEAN + "1,2,Bern,2024-01-01,owner,extra\n", "row 32 of the file has more cells"),
         (CLEAN + "1,2,Bern,2024-01-01,owner\n" * 300 + "1,2,Bern,2024-01-01,owner,,extra\n", "row 332 of the file"),
         (CLEAN + '1,2,"Bern,2024-01-01,owner\n1,2,Bern,2024-01-01,owner\n', "quote is never closed"),

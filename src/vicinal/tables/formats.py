@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import polars as pl
 
@@ -63,7 +63,7 @@ def _encoding_of(path: Path) -> str:
     # The padding completes a last UTF-16 or UTF-32 character, where the block ends within one.
     matches = from_bytes(telling + b"\0" * (-len(telling) % 4), cp_isolation=ENCODINGS, threshold=100)
     if not matches:
-        raise UnicodeError("it is not text in UTF-8, UTF-16 or Windows-1252")
+        raise UnicodeError("it is compressed or binary, or is text in neither UTF-8, UTF-16 nor Windows-1252")
     # By our order, not the library's score, which can take a lone é in UTF-8 for two Windows letters.
     return min((match.encoding for match in matches), key=ENCODINGS.index).replace("utf_8", "utf_8_sig")
 
@@ -82,7 +82,7 @@ class TextFile:
         self.layout = find_layout([[], *rows[1:]] if hint else rows, header_row)
         self.width = max(map(len, rows[max(self.layout.first_row - 1, 0) :]))
 
-    def _open(self) -> Any:
+    def _open(self) -> TextIO:
         return self.path.open(encoding=self.encoding)
 
     def _is_regular(self, text: str) -> bool:
@@ -165,7 +165,9 @@ class Workbook:
 
 
 def in_blocks(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    step = max(BLOCK_CELLS // max(len(frame.collect_schema()), 1), 1)
+    names = frame.collect_schema().names()
+    frame = frame.rename(dict(zip(names, distinct_names(map(str.strip, names)), strict=True)))
+    step = max(BLOCK_CELLS // max(len(names), 1), 1)
     for start in range(0, frame.select(pl.len()).collect().item(), step):
         yield frame.slice(start, step).collect()
 
@@ -177,6 +179,8 @@ def as_polars(frame: Any) -> pl.DataFrame:
 
     def convert(name: str, column: Any) -> pl.Series:
         column = column.dt.total_seconds() if column.dtype.kind == "m" else column
+        if column.dtype.kind in "iu" and column.hasnans:  # as floats, long IDs would lose their last digits
+            return pl.Series(name, column.to_numpy(object, na_value=None).tolist())
         if column.dtype.kind in "fiu" and (values := column.to_numpy()).dtype.kind in "fiu":
             return pl.Series(name, values, nan_to_null=True)
         return pl.Series(name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String)

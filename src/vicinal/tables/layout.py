@@ -32,7 +32,8 @@ def distinct_names(names: Iterable[str]) -> list[str]:
             copy += 1
             candidate = f"{name}_{copy}"
         # Polars would take ^name$ for a pattern. With a space it does not, and the name still matches.
-        taken[name_key(candidate)] = candidate + " " * (candidate[:1] + candidate[-1:] == "^$")
+        is_pattern = candidate.startswith("^") and candidate.endswith("$")
+        taken[name_key(candidate)] = f"{candidate} " if is_pattern else candidate
     return list(taken.values())
 
 
@@ -65,6 +66,13 @@ class Layout:
     above: list[str]  # the text of the rows above the header
 
 
+def _values(row: Row) -> list[str]:
+    """A row's numbers, unless they count upwards as years and column numbers in a header do."""
+    numbers = [cell for cell in map(str.strip, row) if re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell)]
+    counting = len(numbers) > 1 and all(map(str.isdecimal, numbers)) and numbers == sorted(set(numbers), key=int)
+    return [] if counting else numbers
+
+
 def _header_position(rows: list[Row]) -> int:
     """The first row that reaches as far as the rows of data usually do, and is at least half as full."""
     used = {number: cells for number, row in enumerate(rows) if (cells := filled(row)) and row[0][:2] != "# "}
@@ -76,15 +84,10 @@ def _header_position(rows: list[Row]) -> int:
         if not (cells := filled(row)) or (number not in used and len(cells) != count):
             continue
         if 2 * len(cells) >= count and cells[-1] >= last and (len(row) > 1 or width == 1):
-            return number
+            # A header that leaves the last column unnamed falls short, and then this is the first row of data.
+            is_one_short = len(used.get(number - 1, [])) >= max(count - 1, 2) and not _values(rows[number - 1])
+            return number - 1 if is_one_short and _values(row) else number
     return min(used)
-
-
-def _looks_like_data(header: Row) -> bool:
-    """Mostly numbers, unless they count upwards as years and column numbers do."""
-    numbers = [cell for cell in map(str.strip, header) if re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell)]
-    counting = len(numbers) > 1 and all(map(str.isdecimal, numbers)) and numbers == sorted(set(numbers), key=int)
-    return 2 * len(numbers) >= len(filled(header)) and not counting
 
 
 def find_layout(rows: list[Row], header_row: int | None) -> Layout:
@@ -97,7 +100,7 @@ def find_layout(rows: list[Row], header_row: int | None) -> Layout:
     position = _header_position(rows) if header_row is None else header_row - 1
     if not 0 <= position < len(rows) or not filled(header := rows[position]):
         raise ValueError(f"there are no column names in row {header_row}")
-    if header_row is None and _looks_like_data(header):
+    if header_row is None and 2 * len(_values(header)) >= len(filled(header)):
         raise ValueError(
             f"row {position + 1} should name the columns, but holds numbers. "
             "Give the header's row with --header-row, or 0 if there is none"

@@ -11,14 +11,13 @@ from typing import Any
 
 import polars as pl
 
-from vicinal.tables.cells import Conventions, quantity_text
+from vicinal.tables.cells import Conventions
 from vicinal.tables.formats import TextFile, Workbook, as_polars, in_blocks
-from vicinal.tables.layout import SAMPLE_ROWS, distinct_names, name_key
+from vicinal.tables.layout import name_key
+from vicinal.tables.margins import only_data
 
 WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
 PARQUET = ".parquet", ".pq"
-NUMERAL = r"^[-+]?[.,]?\d[-+\d.,e]*$"
-TOTAL = r"(?i)^\s*((grand )?totals?|sum):?\s*$"
 
 
 def listed(names: str | Iterable[str]) -> list[str]:
@@ -38,25 +37,6 @@ def find_column(name: str, names: Sequence[str], table: str) -> str:
 
 def find_columns(wanted: str | Iterable[str], names: Sequence[str], table: str) -> list[str]:
     return [find_column(name, names, table) for name in listed(wanted)]
-
-
-def _ends_in_total(frame: pl.DataFrame) -> bool:
-    first = next((column for column in frame if column[-1] is not None), None)
-    if first is None or first.dtype != pl.String or frame.height < 3 or not first[-1:].str.contains(TOTAL)[0]:
-        return False
-    return first.str.contains(TOTAL).sum() == 1
-
-
-def _starts_with_units(frame: pl.DataFrame) -> bool:
-    """Whether the first row has no number, and words above several columns that otherwise hold only numbers."""
-    if pl.Series(frame.row(0), dtype=pl.String).str.strip_chars().str.contains(NUMERAL).any():
-        return False
-    head = [quantity_text(column, Conventions()) for column in frame.head(SAMPLE_ROWS)]
-    numeric = [text for text in head if text[1:].count() > 2 and text[1:].str.contains(NUMERAL).all()]
-    words = {text[0] for text in numeric} - {None}
-    is_bracketed = any(word[0] in "([" for word in words)
-    only_dashes = bool(numeric) and set(frame.row(0)) - {None} == {"-"}
-    return len(words) > 1 or is_bracketed or only_dashes
 
 
 class Table:
@@ -126,19 +106,15 @@ class Table:
         except (ValueError, csv.Error, pl.exceptions.PolarsError) as error:
             raise ValueError(f"{self.name}: {str(error).splitlines()[0]}") from error
 
-    def _typed_batches(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        names = frame.collect_schema().names()
-        return in_blocks(frame.rename(dict(zip(names, distinct_names(map(str.strip, names)), strict=True))))
-
     def _batches(self) -> Iterator[pl.DataFrame]:
         if self.path is None:
-            yield from self._typed_batches(pl.DataFrame(self.frame).lazy())
+            yield from in_blocks(pl.DataFrame(self.frame).lazy())
             return
         if self.path.exists() and not self.path.is_file():
             raise ValueError("it is a folder or a pipe, not a file")
         self.path.open("rb").close()  # so that every format gives the system's own error
         if self.path.suffix.lower() in PARQUET:
-            yield from self._typed_batches(pl.scan_parquet(self.path.resolve(), glob=False))
+            yield from in_blocks(pl.scan_parquet(self.path.resolve(), glob=False))
             return
         file: Workbook | TextFile
         if self.path.suffix.lower() in WORKBOOKS:
@@ -150,21 +126,7 @@ class Table:
                 self.notes.append("Read as Windows-1252. If letters look wrong, give --encoding.")
         if above := file.layout.above:
             self.notes.append(f"Skipped what stands above the header: {' / '.join(above)[:80]!r}.")
-        yield from self._only_data(frame for frame in file if frame.height)
-
-    def _only_data(self, frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        if (last := next(frames, None)) is None:
-            return
-        if _starts_with_units(last):
-            self.notes.append("Skipped the row below the header, which holds units.")
-            last = last[1:]
-        for frame in frames:
-            yield last
-            last = frame
-        if _ends_in_total(last):
-            self.notes.append("Skipped the last row, which holds totals.")
-            last = last[:-1]
-        yield last
+        yield from only_data(iter(file), self.notes)
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows, a few megabytes at a time. Cells of text files and workbooks are text."""
