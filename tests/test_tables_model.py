@@ -98,6 +98,8 @@ def test_explanation_names_ids_or_rows(people, model):
         (pl.col("age") * -1, "'age' lies mostly outside its training range"),
         (pl.col("home").replace("owner", "squatter"), "'home' has categories not seen.*'squatter'"),
         (pl.lit("old").alias("age"), "'age' holds no number in 400 rows, such as 'old'"),
+        (pl.col("age") > 40, "'age' holds no number in 400 rows, such as '(true|false)'"),
+        (pl.date(2024, 1, 31).alias("age"), "'age' holds no number in 400 rows, such as '2024-01-31'"),
         (pl.lit(1e300).alias("age"), "Far from all.*400 rows"),
         (pl.lit(None, pl.Float64).alias("age"), "'age' is empty"),
         (pl.when(pl.col("id") == "P9").then(400).otherwise("age").alias("age"), r"Far from all.*1 row \(row 10\)"),
@@ -119,6 +121,20 @@ def test_dates_written_in_other_ways(tmp_path, monkeypatch):
         "first",
         "second",
     ]
+
+
+def test_dates_match_the_serial_numbers_of_training():
+    fitted = vicinal.fit_table(
+        {"day": [45_300, 45_310, 45_600, 45_610], "half": ["first"] * 2 + ["second"] * 2}, "half"
+    )
+    found = fitted.predict({"day": ["2024-01-09", "14/11/2024"]}, explain=True)
+    assert found.select("prediction", "neighbor_1", "neighbor_1_distance").rows() == [("first", 1, 0), ("second", 4, 0)]
+
+
+def test_leading_zeros_survive_a_spreadsheet():
+    table = {"postcode": ["01234", "00417"] * 5, "zone": ["01", "02"] * 5}
+    fitted = vicinal.fit_table(table, "zone", priors={1: 0.5, "02": 0.5})
+    assert fitted.predict({"postcode": [417, 1234]})["prediction"].to_list() == ["02", "01"]
 
 
 def test_input_columns_are_never_replaced(people, model):

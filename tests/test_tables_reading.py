@@ -101,7 +101,7 @@ SAME = {
     },
     **{
         f"dates as {pattern}": dates_as(pattern)
-        for pattern in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y-%m-%dT01:00:00+01:00")
+        for pattern in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%Y%m%d", "%Y-%m-%dT01:00:00+01:00")
     },
 }
 
@@ -301,3 +301,19 @@ def test_stray_text_among_numbers_is_reported_and_no_row_is_dropped(write):
     training = trained(write(CLEAN + "tall,,,,owner\n"))
     assert len(training.y) == 31
     assert "1 not a number, such as 'tall' in row 31" in training.columns[0].note
+
+
+def test_nines_are_missing_among_few_values_too(random):
+    training = trained({"answer": [1, 5, -999, 2] * 9, "x": random.normal(size=36), "kind": [0, 1, -99] * 12})
+    assert training.classes == ["0", "1"]
+    np.testing.assert_array_equal(training.matrix[:5, 0], [1, 5, 2, 1, np.nan])
+
+
+def test_column_of_ticks_is_used():
+    assert trained({"member": [1, None] * 5, "kind": ["a", "b"] * 5}).matrix[:2].tolist() == [[0, 1], [1, 0]]
+
+
+def test_too_much_text_among_numbers_is_named(random):
+    levels = ["<5" if row % 5 == 2 else f"{level:.2f}" for row, level in enumerate(random.uniform(5, 90, 30))]
+    level, _ = trained({"level": levels, "x": random.normal(size=30), "kind": ["a", "b"] * 15}).columns
+    assert (level.used, level.note) == (False, "6 not a number, such as '<5' in row 3")

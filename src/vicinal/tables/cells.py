@@ -22,7 +22,9 @@ DAYS = {
     "mdy": [f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%Y", "%y")],
 }
 DATE_SHAPE = r"^(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9} \d{1,2},? \d{4})([ t]\d{1,2}:\d\d.*)?$"
+COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])(?:\.0)?$"
 SERIAL_OF_1970 = 25_569
+SERIALS = 10_000, 90_000  # what a spreadsheet shows for the years 1927 to 2146 if their format is lost
 MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -46,6 +48,10 @@ class Conventions:
         return replace(self, decimal=marks.pop()) if len(marks) == 1 else self
 
 
+def _null_where(column: pl.Series, condition: pl.Series) -> pl.Series:
+    return column.set(condition.fill_null(False), None)
+
+
 def as_text(column: pl.Series) -> pl.Series:
     """Trimmed text with one spelling for each character, and null for empty cells."""
     text = column.cast(pl.String).str.normalize("NFKC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
@@ -59,7 +65,7 @@ def category_keys(column: pl.Series, conventions: Conventions) -> pl.Series:
     keys = as_text(spellings).str.to_lowercase().str.replace(r"^(-?\d+)[.,]0{1,2}$", "${1}")
     given = conventions.missing
     missing = MISSING + SPREADSHEET_ERRORS if given is None else [each.strip().lower() for each in given]
-    keys = keys.set(keys.is_in(missing).fill_null(False), None)
+    keys = _null_where(keys, keys.is_in(missing))
     keys = keys.str.replace(r"(\pL)\.$", "${1}")
     return column.replace_strict(spellings, keys, return_dtype=pl.String)
 
@@ -68,7 +74,7 @@ def quantity_text(column: pl.Series, conventions: Conventions) -> pl.Series:
     """Lower-case text, with null for all that can stand for a missing number or date."""
     text = as_text(column).str.to_lowercase()
     given = [each.strip().lower() for each in conventions.missing or []]
-    return text.set(text.is_in(MISSING + SPREADSHEET_ERRORS + NO_QUANTITY + given).fill_null(False), None)
+    return _null_where(text, text.is_in(MISSING + SPREADSHEET_ERRORS + NO_QUANTITY + given))
 
 
 def _bare_numbers(text: pl.Series) -> pl.Series:
@@ -82,13 +88,15 @@ def _bare_numbers(text: pl.Series) -> pl.Series:
 
 def _numbers_by(bare: pl.Series, mark: str) -> pl.Series:
     plain = bare.str.replace_all(rf"[^-+\de{mark}]", "").str.replace(",", ".", literal=True)
-    return plain.cast(pl.Float64, strict=False).set(~bare.str.contains(NUMBER_PATTERNS[mark]).fill_null(False), None)
+    return _null_where(plain.cast(pl.Float64, strict=False), ~bare.str.contains(NUMBER_PATTERNS[mark]))
 
 
 def _evident_mark(bare: pl.Series) -> str | None:
     """The decimal mark under which more of a column of numbers can be read."""
     point, comma = (bare.str.contains(NUMBER_PATTERNS[mark]).sum() for mark in ".,")
-    return None if point == comma or 2 * max(point, comma) < bare.count() else "." if point > comma else ","
+    if point == comma or 2 * max(point, comma) < bare.count():
+        return None
+    return "." if point > comma else ","
 
 
 def _refuse_ambiguous(text: pl.Series, one: pl.Series, other: pl.Series, advice: str) -> None:
@@ -118,7 +126,7 @@ def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
     else:
         numbers = _written_numbers(quantity_text(column, conventions), conventions)
     codes = pl.Series(conventions.missing or [], dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-    return numbers.set((~numbers.is_finite() | numbers.is_in(codes.to_list())).fill_null(False), None)
+    return _null_where(numbers, ~numbers.is_finite() | numbers.is_in(codes.to_list()))
 
 
 def _written_numbers(text: pl.Series, conventions: Conventions) -> pl.Series:
@@ -141,7 +149,7 @@ def _days_by(text: pl.Series, order: str) -> pl.Series:
         if days.count() == text.count():
             break
         moments = text.filter(days.is_null()).str.to_datetime(pattern, time_unit="us", strict=False)
-        moments = moments.dt.epoch("us").set((moments.dt.year() < 1000).fill_null(False), None)  # %Y takes "24" too
+        moments = _null_where(moments.dt.epoch("us"), moments.dt.year() < 1000)  # %Y takes "24" too
         days = days.scatter(days.is_null().arg_true(), moments / MICROSECONDS_A_DAY)
     return days
 
@@ -151,12 +159,13 @@ def read_dates(column: pl.Series, conventions: Conventions) -> tuple[pl.Series, 
     if column.dtype in (pl.Date, pl.Datetime):
         return column.dt.epoch("us") / MICROSECONDS_A_DAY, None
     text = quantity_text(column, conventions).str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
-    text = text.set(~text.str.contains(DATE_SHAPE).fill_null(False), None)
+    text = text.str.replace(COMPACT_DATE, "${1}-${2}-${3}")
+    text = _null_where(text, ~text.str.contains(DATE_SHAPE))
     text = text.str.replace(r"(\d)t(\d)", "${1} ${2}").str.replace(r" ?(z|utc)$", "+00:00")
     named = _days_by(text, "named")
     if named.count() == text.count():
         return named, None
-    rest = text.set(named.is_not_null(), None)
+    rest = _null_where(text, named.is_not_null())
     readings = {order: _days_by(rest, order) for order in ("dmy", "mdy")}
     order = max(readings, key=lambda order: (readings[order].count(), order == conventions.dates))
     if readings["dmy"].count() == readings["mdy"].count() and not conventions.dates:
@@ -166,9 +175,9 @@ def read_dates(column: pl.Series, conventions: Conventions) -> tuple[pl.Series, 
 
 
 def read_serial_dates(column: pl.Series) -> pl.Series:
-    """Days since 1970, from the numbers that a spreadsheet shows for the years 1927 to 2146 if their format is lost."""
+    """Days since 1970, from a spreadsheet's serial numbers."""
     serials = column.cast(pl.String).cast(pl.Float64, strict=False)
-    return (serials - SERIAL_OF_1970).set(~serials.is_between(10_000, 90_000).fill_null(False), None)
+    return _null_where(serials - SERIAL_OF_1970, ~serials.is_between(*SERIALS))
 
 
 def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from vicinal.bayes.decision import checked_priors
 from vicinal.bayes.gaussian import GaussianBayesClassifier
@@ -22,10 +23,12 @@ NEVER_FAR = 2.0  # standard deviations, or one changed category
 
 
 def _class_position(name: Any, classes: list[str]) -> int:
-    keys = list(map(name_key, classes))
-    if name_key(str(name)) not in keys:
-        raise ValueError(f"There is no class {name!r}, only {', '.join(map(repr, classes[:20]))}")
-    return keys.index(name_key(str(name)))
+    """Whatever its letter case; and 1 or 1.0 also name the class "01"."""
+    spellings = pl.Series([*classes, str(name)])
+    for *keys, key in list(map(name_key, spellings)), spellings.cast(pl.Float64, strict=False):
+        if key is not None and key in keys:
+            return keys.index(key)
+    raise ValueError(f"There is no class {name!r}, only {', '.join(map(repr, classes[:20]))}")
 
 
 def _prior_list(priors: Mapping[Any, float] | str, classes: list[str]) -> Array:

@@ -12,7 +12,7 @@ from vicinal.estimators.base import check_choice
 from vicinal.estimators.groups import group_numbers
 from vicinal.runtime.pointers import Array
 from vicinal.tables.cells import Conventions, as_text, category_keys, read_numbers
-from vicinal.tables.columns import ID_NAME, Column, describe_columns, unreadable_rows
+from vicinal.tables.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows
 from vicinal.tables.features import encode, read_columns, row_names
 from vicinal.tables.layout import name_key
 from vicinal.tables.table import as_table, find_column, find_columns
@@ -42,7 +42,7 @@ class Training:
 
 def _classes(written: pl.Series, keys: pl.Series) -> tuple[Array, list[str]]:
     """Each row's class, and the commonest spelling of each class."""
-    if keys.dtype == pl.Float64:
+    if keys.dtype == pl.Float64 and not written.cast(pl.String).str.contains(LEADING_ZERO).any():
         order = keys.unique().sort()
         names = [f"{number:.15g}" for number in order]
     else:
@@ -72,7 +72,7 @@ def _target_values(column: Column, written: pl.Series, conventions: Conventions,
         if are_classes:  # such as 1, 2 and "3+"
             return category_keys(written, conventions), True
         raise ValueError(
-            f"the target {column.name!r} holds {written[int(strays[0])][:30]!r} in row {strays[0] + 1}, "
+            f"the target {column.name!r} holds {str(written[int(strays[0])])[:30]!r} in row {strays[0] + 1}, "
             "which is not a number. Correct it, or give --task classes"
         )
     return numbers, are_classes
