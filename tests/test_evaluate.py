@@ -86,6 +86,14 @@ def test_numeric_target(random):
     assert [each.row for each in found.suspects] == [8]
 
 
+def test_time_series_gets_a_caution(random):
+    days, y = np.datetime64("2024-01-01") + np.arange(40), random.normal(size=40).cumsum()
+    (note,) = vicinal.evaluate({"day": days, "y": y}, "y").notes
+    assert note.startswith("Rows are in order of 'day', but folds are random")
+    assert vicinal.evaluate({"day": random.permutation(days), "y": y}, "y").notes == []
+    assert vicinal.evaluate({"day": days, "week": np.arange(40) // 7, "y": y}, "y", groups="week").notes == []
+
+
 def test_large_table_holds_out_one_fold(random, monkeypatch):
     monkeypatch.setattr(evaluation, "ALL_FOLDS_ROWS", 100)
     monkeypatch.setattr("vicinal.tables.tuning.METRIC_ROWS", 50)
@@ -107,7 +115,7 @@ def test_intervals_cover(random):
         found = proportion((random.random(100) < 0.8)[groups], groups)
         hits += found.low < 0.8 < found.high
         signal = random.normal(size=300)
-        found = number_scores(signal + random.normal(size=300), signal, np.arange(300))["scores"]["r2"]
+        found = number_scores(signal + random.normal(size=300), signal, np.arange(300))["r2"]
         fits += found.low < 0.5 < found.high
     assert 270 < hits < 297
     assert 270 < fits < 297

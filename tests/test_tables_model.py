@@ -187,3 +187,16 @@ def test_search_of_tables():
         scaled, raw = search(data, query, k=1), search(data, query, k=1, scale=False)
     assert scaled.select("query", "row", "query_id", "row_id").rows() == [(1, 1, "q", "a")]
     assert raw.select("row", "distance").rows() == [(2, np.hypot(0.5, 4))]
+
+
+def test_search_reads_queries_as_it_read_the_data(tmp_path):
+    (tmp_path / "data.csv").write_text("size;region\n1.000,5;NA\n2.000,5;EU\n2.000,5;NA\n")
+    (tmp_path / "new.csv").write_text("size;region\n2.000;NA\n")
+    found = search(vicinal.Table(tmp_path / "data.csv", missing=[""]), tmp_path / "new.csv", k=1, scale=False)
+    assert found.select("row", "distance").rows() == [(3, 0.5)]
+
+
+def test_search_says_what_it_filled_in():
+    with pytest.warns(vicinal.TableWarning, match="'x': -999 read as missing; 1 missing, filled with the median"):
+        found = search({"x": [1.5, 2.5, 9.5, -999]}, k=1)
+    assert found.select("row", "distance").row(3) == (2, 0)

@@ -1,7 +1,8 @@
 """Noticing that new rows are unlike those that a model was fitted to."""
 
+import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +19,11 @@ EXAMPLES = 3
 
 class TableWarning(UserWarning):
     """New rows differ from the training rows in a way that may spoil their predictions."""
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, TableWarning, stacklevel=3)
 
 
 def _log_sizes(numbers: Array) -> Array:
@@ -111,5 +117,5 @@ class Watch:
             if column.name in self.extents:
                 yield from self._about_scale(column.name)
         if self.far_count:
-            examples = ", ".join(map(str, self.far_rows)) + ", ..." * (self.far_count > EXAMPLES)
+            examples = ", ".join(map(str, self.far_rows)) + (", ..." if self.far_count > EXAMPLES else "")
             yield f"Far from all training data, and so not to be trusted: {_rows(self.far_count)} (row {examples})."

@@ -16,7 +16,7 @@ from vicinal.runtime.pointers import Array
 from vicinal.tables.columns import Column
 from vicinal.tables.features import Scaling
 from vicinal.tables.fitting import COVARIANCES
-from vicinal.tables.scores import Interval, class_scores, number_scores
+from vicinal.tables.scores import Interval, number_scores, proportion, recalls
 from vicinal.tables.suspects import Suspect, find_suspects
 from vicinal.tables.training import Training, prepare
 from vicinal.tables.tuning import Choice, choose
@@ -154,10 +154,24 @@ def _results(training: Training, rows: Array, folds: list[dict[str, Array]]) -> 
     y, groups, results = training.y[rows], training.groups[rows], {}
     for name in folds[0]:
         predicted = np.concatenate([fold[name] for fold in folds])
-        classes = training.classes
-        scores = class_scores(y, predicted, groups, classes) if classes else number_scores(y, predicted, groups)
-        results[name] = Result(scores["scores"], scores["recall"], predicted)
+        if training.classes:
+            scores = {"accuracy": proportion(y == predicted, groups)}
+            results[name] = Result(scores, recalls(y, predicted, groups, training.classes), predicted)
+        else:
+            results[name] = Result(number_scores(y, predicted, groups), {}, predicted)
     return results
+
+
+def _time_series_notes(training: Training) -> list[str]:
+    for name, days in training.known_values("date"):
+        steps = np.sign(np.diff(days))
+        changes = np.count_nonzero(steps)
+        if changes >= LEAST_ROWS and abs(steps.sum()) >= 0.8 * changes:
+            return [
+                f"Rows are in order of {name!r}, but folds are random, so forecasts may score worse than this. "
+                "--groups with a column of days or months holds out whole periods."
+            ]
+    return []
 
 
 def evaluate(
@@ -236,7 +250,7 @@ def evaluate(
         held_out=len(rows),
         classes=dict(zip(classes, np.bincount(y).tolist(), strict=True)) if classes else None,
         columns=training.columns,
-        notes=training.notes,
+        notes=training.notes if groups else training.notes + _time_series_notes(training),
         choice=choice,
         models=models,
         best=best,

@@ -73,11 +73,11 @@ class Scaling:
         return scaled
 
 
-def row_names(frame: pl.DataFrame, columns: list[Column]) -> tuple[str, Array] | None:
-    """The name and the values of the first left-out column that tells all rows apart, if there is one."""
+def row_names(frame: pl.DataFrame, columns: list[Column]) -> pl.Series | None:
+    """The first left-out column that tells all rows apart, if there is one."""
     for column in columns:
         if column.kind in ("ID", "row number"):
             names = as_text(frame[column.name])
             if names.n_unique() == names.count() == len(names):
-                return column.name, names.to_numpy()
+                return names
     return None

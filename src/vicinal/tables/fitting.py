@@ -12,7 +12,7 @@ from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.base import check_choice, check_count
 from vicinal.runtime.pointers import Array
 from vicinal.tables.drift import Extent
-from vicinal.tables.features import Scaling, total_width
+from vicinal.tables.features import Scaling
 from vicinal.tables.layout import name_key
 from vicinal.tables.model import TableModel
 from vicinal.tables.training import Training, prepare
@@ -55,15 +55,6 @@ def _cost_matrix(costs: Mapping[tuple[Any, Any], float], classes: list[str]) -> 
 def _cost_score(costs: Array, estimator: Any, X: Array, y: Array, sample_weight: Array | None = None) -> float:
     decisions = (estimator.predict_proba(X) @ costs[estimator.classes_]).argmin(axis=1)
     return -float(np.average(costs[y, decisions], weights=sample_weight))
-
-
-def _extents(training: Training) -> dict[str, Extent]:
-    extents = {}
-    for position, column in enumerate(training.features):
-        values = training.matrix[:, total_width(training.features[:position])]
-        if column.kind == "number" and len(known := values[~np.isnan(values)]):
-            extents[column.name] = Extent.of(known)
-    return extents
 
 
 def _far_from_neighbours(estimator: Any, X: Array) -> float:
@@ -161,7 +152,7 @@ def fit_table(
         scaling=scaling,
         decimal=training.conventions.decimal,
         missing=training.conventions.missing,
-        extents=_extents(training),
+        extents={name: Extent.of(values) for name, values in training.known_values("number") if len(values)},
         costs=cost_matrix,
     )
     if model == "knn":

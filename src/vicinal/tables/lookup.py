@@ -1,8 +1,7 @@
 """Searching tables and .npy files, with the answers as a stream of frames."""
 
 import os
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,18 @@ import polars as pl
 
 from vicinal.index import Index
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import as_text
+from vicinal.tables.cells import Conventions, as_text
 from vicinal.tables.columns import Column, describe_columns
-from vicinal.tables.drift import TableWarning, Watch
+from vicinal.tables.drift import Watch, warn
 from vicinal.tables.features import Scaling, encode, read_columns, row_names
+from vicinal.tables.incoming import encoded_batches
 from vicinal.tables.layout import name_key
-from vicinal.tables.table import as_table, find_columns
+from vicinal.tables.table import Table, as_table, find_columns
 
 # Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
 SCALED_METRICS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "l1", "l2", "cityblock"
 BLOCK_NEIGHBOURS = 2**20
+BLOCK_VALUES = 2**21
 Found = tuple[Array, Array, Array]  # for each neighbour: its query, its row, and its distance
 
 
@@ -63,46 +64,65 @@ class _Rows:
     ids: pl.Series | None = None
 
 
+def _search_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[str], scale: bool) -> list[Column]:
+    columns = describe_columns(frame, conventions, keep)
+    if scale:
+        return columns
+    # A constant still counts towards an angle, or the distance of a query that differs in it.
+    constants = [each.name for each in columns if each.kind == "constant"]
+    kept = describe_columns(frame[constants], conventions, constants)
+    numeric = {each.name: each for each in kept if each.kind == "number"}
+    return [numeric.get(each.name, each) for each in columns]
+
+
 def _table_rows(
-    data: Any, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]
-) -> tuple[_Rows, Iterator[_Rows]]:
-    table = as_table(data)
+    table: Table, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]
+) -> tuple[_Rows, Iterable[_Rows]]:
     frame = table.read()
     ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
     with table.naming_errors():
         conventions = table.conventions.learn(frame)
-        columns = describe_columns(frame.drop(ignore), conventions, keep)
-        if not scale:  # a constant still counts towards an angle, or the distance of a query that differs in it
-            constants = [each.name for each in columns if each.kind == "constant"]
-            kept = describe_columns(frame[constants], conventions, constants)
-            numeric = {each.name: each for each in kept if each.kind == "number"}
-            columns = [numeric.get(each.name, each) for each in columns]
+        columns = _search_columns(frame.drop(ignore), conventions, keep, scale)
         if not (features := [each for each in columns if each.used]):
             raise ValueError("no column is left to search by. Use one anyway with --keep")
         matrix = encode(features, read_columns(features, frame, conventions))
-    left_out = ", ".join(f"{each.name!r} ({each.kind})" for each in columns if not each.used)
-    for message in [*table.notes, *([f"Left out: {left_out}."] if left_out else [])]:
-        warnings.warn(message, TableWarning, stacklevel=3)
-    scaling, (id_column, ids) = Scaling.of(features, matrix, scale), row_names(frame, columns) or (None, None)
-    stored = _Rows(scaling.apply(matrix), 1, None if ids is None else pl.Series(ids.tolist()))
-    return stored, iter([_Rows(None, 1, stored.ids)]) if queries is None else _query_rows(
-        queries, features, scaling, id_column
+    warn(table.notes)
+    if left_out := [f"{each.name!r} ({each.kind})" for each in columns if not each.used]:
+        warn([f"Left out: {', '.join(left_out)}."])
+    warn(
+        f"Column {each.name!r}: {each.note}." for each in features if each.kind != "category" and "missing" in each.note
     )
+    scaling, ids = Scaling.of(features, matrix, scale), row_names(frame, columns)
+    stored = _Rows(scaling.apply(matrix), 1, ids)
+    if queries is None:
+        return stored, [_Rows(None, 1, ids)]
+    return stored, _query_rows(as_table(queries), conventions, features, scaling, None if ids is None else ids.name)
 
 
-def _query_rows(queries: Any, features: list[Column], scaling: Scaling, id_column: str | None) -> Iterator[_Rows]:
-    table, watch, conventions, first = as_table(queries), Watch(features, {}, np.inf), None, 1
-    for frame in table.batches():
-        written = table.select(frame, [each.name for each in features])
-        with table.naming_errors():
-            conventions = conventions or table.conventions.learn(frame)
-            values = read_columns(features, written, conventions)
-        watch.see_values(written, values, conventions)
+def _query_rows(
+    table: Table, earlier: Conventions, features: list[Column], scaling: Scaling, id_column: str | None
+) -> Iterator[_Rows]:
+    watch, first = Watch(features, {}, np.inf), 1
+    for frame, matrix in encoded_batches(table, earlier, watch, max(BLOCK_VALUES // len(scaling.fill), 1)):
         ids = next((as_text(each) for each in frame if id_column and name_key(each.name) == name_key(id_column)), None)
-        yield _Rows(scaling.apply(encode(features, values)), first, ids)
+        yield _Rows(scaling.apply(matrix), first, ids)
         first += frame.height
-    for message in (*table.notes, *watch.warnings()):
-        warnings.warn(message, TableWarning, stacklevel=3)
+    warn([*table.notes, *watch.warnings()])
+
+
+def _as_frame(found: Found, queries: _Rows, stored: _Rows) -> pl.DataFrame:
+    numbers, rows, distances = found
+    columns: dict[str, Any] = {
+        "query": numbers + queries.first_number,
+        "rank": np.arange(len(numbers)) - np.searchsorted(numbers, numbers) + 1,
+        "row": rows + stored.first_number,
+        "distance": distances,
+    }
+    if queries.ids is not None:
+        columns["query_id"] = queries.ids.gather(numbers)
+    if stored.ids is not None:
+        columns["row_id"] = stored.ids.gather(rows)
+    return pl.DataFrame(columns)
 
 
 def search_batches(
@@ -145,21 +165,17 @@ def search_batches(
     if queries is not None and _is_array(data) != _is_array(queries):
         raise ValueError("The data and the queries must both be tables, or both be .npy files")
     if not _is_array(data):
-        stored, parts = _table_rows(data, queries, metric in SCALED_METRICS if scale is None else scale, ignore, keep)
+        scale = metric in SCALED_METRICS if scale is None else scale
+        stored, parts = _table_rows(as_table(data), queries, scale, ignore, keep)
     elif scale or ignore or keep:
         raise ValueError("Only tables have columns to scale, ignore or keep. For an array, try the metric 'seuclidean'")
     else:
-        stored, parts = _Rows(_mapped(data), 0), iter([_Rows(None if queries is None else _mapped(queries), 0)])
+        stored, parts = _Rows(_mapped(data), 0), [_Rows(None if queries is None else _mapped(queries), 0)]
     index = Index(stored.values, metric, copy=False, **options)
     for part in parts:
-        answers = (
-            _nearest(index, part.values, k)
-            if k is not None
-            else _within(index, stored.values, part.values, radius or 0)
-        )
-        for numbers, rows, distances in answers:
-            ranks = np.arange(len(numbers)) - np.searchsorted(numbers, numbers) + 1
-            found = {"query": numbers + part.first_number, "rank": ranks, "row": rows + stored.first_number}
-            named = {"query_id": (part.ids, numbers), "row_id": (stored.ids, rows)}
-            ids = {name: names.gather(chosen) for name, (names, chosen) in named.items() if names is not None}
-            yield pl.DataFrame({**found, "distance": distances, **ids})
+        if k is not None:
+            answers = _nearest(index, part.values, k)
+        else:
+            answers = _within(index, stored.values, part.values, radius or 0)
+        for found in answers:
+            yield _as_frame(found, part, stored)

@@ -1,8 +1,7 @@
 """The `TableModel`: an estimator together with the way from a table's columns to its features."""
 
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,11 @@ import polars as pl
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.votes import average, vote, weigh
 from vicinal.runtime.pointers import Array
+from vicinal.tables.cells import Conventions
 from vicinal.tables.columns import Column
-from vicinal.tables.drift import Extent, TableWarning, Watch
-from vicinal.tables.features import Scaling, encode, read_columns
+from vicinal.tables.drift import Extent, Watch, warn
+from vicinal.tables.features import Scaling
+from vicinal.tables.incoming import encoded_batches
 from vicinal.tables.layout import distinct_names
 from vicinal.tables.table import as_table
 
@@ -88,24 +89,15 @@ class TableModel:
         """Like `predict`, in memory that does not grow with the table. Warnings follow the last batch."""
         if explain and self.targets is None:
             raise ValueError("Only a k-NN model has neighbours to explain its predictions with")
-        table, watch, conventions = as_table(table), Watch(self.features, self.extents, self.far), None
+        table, watch = as_table(table), Watch(self.features, self.extents, self.far)
+        earlier = Conventions(decimal=self.decimal, missing=self.missing)
         per_row = len(self.scaling.fill) + getattr(self.estimator, "n_neighbors", 0) + len(self.classes or [])
-        for batch in table.batches():
-            for frame in batch.iter_slices(max(BATCH_VALUES // per_row, 1)):
-                written = table.select(frame, [each.name for each in self.features])
-                with table.naming_errors():
-                    if conventions is None:
-                        own = table.conventions.learn(frame)
-                        decimal = own.decimal or (self.decimal if own.semicolons == (self.decimal == ",") else None)
-                        conventions = replace(own, decimal=decimal, missing=own.missing or self.missing)
-                    values = read_columns(self.features, written, conventions)
-                    watch.see_values(written, values, conventions)
-                    X = self.scaling.apply(encode(self.features, values))
-                    added = self._answer(X.clip(-FARTHEST, FARTHEST, out=X), watch, explain)
-                free_names = distinct_names([*frame.columns, *(series.name for series in added)])[frame.width :]
-                yield frame.with_columns(map(pl.Series.alias, added, free_names))
-        for message in (*table.notes, *watch.warnings()):
-            warnings.warn(message, TableWarning, stacklevel=2)
+        for frame, matrix in encoded_batches(table, earlier, watch, max(BATCH_VALUES // per_row, 1)):
+            X = self.scaling.apply(matrix)
+            added = self._answer(X.clip(-FARTHEST, FARTHEST, out=X), watch, explain)
+            free_names = distinct_names([*frame.columns, *(series.name for series in added)])[frame.width :]
+            yield frame.with_columns(map(pl.Series.alias, added, free_names))
+        warn([*table.notes, *watch.warnings()])
 
     def _answer(self, X: Array, watch: Watch, explain: bool) -> list[pl.Series]:
         if self.targets is None:

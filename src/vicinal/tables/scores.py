@@ -37,14 +37,12 @@ def mean(values: Array, groups: Array) -> Interval:
     return Interval(value, value - half, value + half)
 
 
-def class_scores(y: Array, predicted: Array, groups: Array, classes: list[str]) -> dict[str, dict[str, Interval]]:
-    right = y == predicted
+def recalls(y: Array, predicted: Array, groups: Array, classes: list[str]) -> dict[str, Interval]:
     members = {name: y == position for position, name in enumerate(classes)}
-    recall = {name: proportion(right[rows], groups[rows]) for name, rows in members.items() if rows.any()}
-    return {"scores": {"accuracy": proportion(right, groups)}, "recall": recall}
+    return {name: proportion(y[rows] == predicted[rows], groups[rows]) for name, rows in members.items() if rows.any()}
 
 
-def number_scores(y: Array, predicted: Array, groups: Array) -> dict[str, dict[str, Interval]]:
+def number_scores(y: Array, predicted: Array, groups: Array) -> dict[str, Interval]:
     squares, spread = (y - predicted) ** 2, (y - y.mean()) ** 2
     squared, absolute = mean(squares, groups), mean(np.abs(y - predicted), groups)
     scores = {
@@ -56,4 +54,4 @@ def number_scores(y: Array, predicted: Array, groups: Array) -> dict[str, dict[s
         # Each row's effect on a ratio of two means, by the delta method.
         r2 = mean(1 - unexplained - (squares - unexplained * spread) / variance, groups)
         scores["r2"] = Interval(r2.value, r2.low, min(r2.high, 1))
-    return {"scores": scores, "recall": {}}
+    return scores

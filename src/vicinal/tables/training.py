@@ -1,7 +1,7 @@
 """A table made ready to learn from: its features, its target, and the groups that must not be split."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from vicinal.estimators.groups import group_numbers
 from vicinal.runtime.pointers import Array
 from vicinal.tables.cells import Conventions, as_text, category_keys, read_numbers
 from vicinal.tables.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows
-from vicinal.tables.features import encode, read_columns, row_names
+from vicinal.tables.features import encode, read_columns, row_names, total_width
 from vicinal.tables.layout import name_key
 from vicinal.tables.table import as_table, find_column, find_columns
 
@@ -38,6 +38,13 @@ class Training:
     rows: Array  # their numbers in the table, from 1
     ids: Array | None
     notes: list[str]
+
+    def known_values(self, kind: str) -> Iterator[tuple[str, Array]]:
+        """The name and the values, gaps aside, of each feature that is this kind of quantity."""
+        for position, column in enumerate(self.features):
+            if column.kind == kind:
+                values = self.matrix[:, total_width(self.features[:position])]
+                yield column.name, values[~np.isnan(values)]
 
 
 def _classes(written: pl.Series, keys: pl.Series) -> tuple[Array, list[str]]:
@@ -94,8 +101,18 @@ def _repeated_id(frame: pl.DataFrame, columns: list[Column], conventions: Conven
     return None
 
 
-def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: list[str]) -> tuple[Array, bool]:
-    combinations = math.prod(distinct := [series.n_unique() for series in values])
+def _groups(
+    frame: pl.DataFrame,
+    name: str | None,
+    conventions: Conventions,
+    matrix: Array,
+    values: list[pl.Series],
+    notes: list[str],
+) -> tuple[Array, bool]:
+    """Each row's group, and whether equal rows count as separate cases."""
+    given = _given_groups(frame[name], conventions) if name else None
+    distinct = [series.n_unique() for series in values]
+    combinations = math.prod(distinct)
     # With a few coarse columns, equal rows are different cases, and holding them all out would test extrapolation.
     by_chance = combinations <= len(matrix) and max(distinct) <= len(matrix) / 5
     comparable = np.nan_to_num(matrix, nan=np.finfo(float).max)
@@ -106,6 +123,34 @@ def _groups(matrix: Array, values: list[pl.Series], given: Array | None, notes: 
     elif given is None and repeats:
         notes.append(f"Rows that repeat another row's features stay on its side of every split: {repeats:,}.")
     return groups, by_chance
+
+
+def _read_target(
+    column: Column, written: pl.Series, conventions: Conventions, task: str, notes: list[str]
+) -> tuple[pl.Series, Array, list[str] | None]:
+    """Which rows have a target, those targets, and the names of the classes."""
+    targets, are_classes = _target_values(column, written, conventions, task)
+    labelled, known = targets.is_not_null(), targets.drop_nulls()
+    if targets.has_nulls():
+        code = "" if column.missing_code is None else f", or {column.missing_code:g},"
+        notes.append(f"Rows with no value{code} for {column.name!r} are left out: {targets.null_count():,}.")
+    if known.n_unique() < 2:
+        raise ValueError(f"the target {column.name!r} has only one {'class' if are_classes else 'value'}")
+    if not are_classes:
+        return labelled, known.to_numpy(), None
+    y, classes = _classes(written.filter(labelled), known)
+    if known.dtype == pl.Float64 and len(classes) > 2 and task == "auto":
+        notes.append(
+            f"The {len(classes)} whole numbers in {column.name!r} are taken as classes. If not, give --task number."
+        )
+    return labelled, y, classes
+
+
+def _features(columns: list[Column]) -> list[Column]:
+    if not any(each.used for each in columns):
+        reasons = ", ".join(f"{each.name!r}: {each.kind}" for each in columns[:8]) or "the target is the only one"
+        raise ValueError(f"no column is left to predict from ({reasons}). Use one anyway with --keep")
+    return sorted((each for each in columns if each.used), key=lambda each: name_key(each.name))
 
 
 def prepare(
@@ -119,39 +164,22 @@ def prepare(
     ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
     if target in (groups, *ignore):
         raise ValueError(f"The target {target!r} cannot also be ignored or give the groups")
-    notes, unused = list(table.notes), [*ignore, *([groups] if groups else [])]
+    notes = list(table.notes)
+    by_name = {name: Column(name, "ignored") for name in ignore}
+    if groups:
+        by_name[groups] = Column(groups, "ignored", "gives the groups")
     with table.naming_errors():
         conventions = table.conventions.learn(frame)
-        described = {each.name: each for each in describe_columns(frame.drop(unused), conventions, [*keep, target])}
-        targets, are_classes = _target_values(target_column := described[target], frame[target], conventions, task)
-        if targets.null_count():
-            code = "" if target_column.missing_code is None else f", or {target_column.missing_code:g},"
-            notes.append(f"Rows with no value{code} for {target!r} are left out: {targets.null_count():,}.")
-        if targets.drop_nulls().n_unique() < 2:
-            raise ValueError(f"the target {target!r} has only one {'class' if are_classes else 'value'}")
-        columns = [
-            described.get(name) or Column(name, "ignored", "gives the groups" * (name == groups))
-            for name in frame.columns
-            if name != target
-        ]
-        if not (features := sorted((each for each in columns if each.used), key=lambda each: name_key(each.name))):
-            reasons = ", ".join(f"{each.name!r}: {each.kind}" for each in columns[:8]) or "the target is the only one"
-            raise ValueError(f"no column is left to predict from ({reasons}). Use one anyway with --keep")
-        labelled = targets.is_not_null()
+        by_name |= {each.name: each for each in describe_columns(frame.drop(by_name), conventions, [*keep, target])}
+        labelled, y, classes = _read_target(by_name[target], frame[target], conventions, task, notes)
+        columns = [by_name[name] for name in frame.columns if name != target]
+        features = _features(columns)
         values = [series.filter(labelled) for series in read_columns(features, frame, conventions)]
-        frame, targets, matrix = frame.filter(labelled), targets.drop_nulls(), encode(features, values)
-        y, classes = _classes(frame[target], targets) if are_classes else (targets.to_numpy(), None)
+        frame, matrix = frame.filter(labelled), encode(features, values)
         if groups is None and (groups := _repeated_id(frame, columns, conventions)):
             notes.append(f"Rows with the same {groups!r} stay on one side of every split. If unrelated, --ignore it.")
-        numbers, by_chance = _groups(
-            matrix, values, _given_groups(frame[groups], conventions) if groups else None, notes
-        )
-    if classes and targets.dtype == pl.Float64 and len(classes) > 2 and task == "auto":
-        notes.append(
-            f"The {len(classes)} whole numbers in {target!r} are taken as classes. If not, give --task number."
-        )
-    _, ids = row_names(frame, columns) or (None, None)
-    rows = labelled.arg_true().to_numpy().astype(np.int64) + 1
+        numbers, by_chance = _groups(frame, groups, conventions, matrix, values, notes)
+    ids = row_names(frame, columns)
     return Training(
         source=table.path.name if table.path else table.name,
         target=target,
@@ -163,7 +191,7 @@ def prepare(
         classes=classes,
         groups=numbers,
         repeats_by_chance=by_chance,
-        rows=rows,
-        ids=ids,
+        rows=labelled.arg_true().to_numpy().astype(np.int64) + 1,
+        ids=None if ids is None else ids.to_numpy(),
         notes=notes,
     )
