@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,9 @@ def test_search_maps_arrays(random, monkeypatch):
         ("evaluate flowers.csv -t kind --device abacus", "abacus"),
         ("fit roses.csv -t kind -o flowers.model", "only one class"),
         ("fit flowers.csv -t kind -o link.csv", "also an input"),
+        ("fit flowers.csv -t kind -o roses.csv", "would replace the data"),
+        ("evaluate flowers.csv -t kind --report roses.csv", "would replace the data"),
+        ("demo --report roses.csv", "would replace the data"),
         ("fit flowers.csv -t kind -o .", "Cannot write"),
         ("fit flowers.csv -t kind -o new --prior rose", "CLASS=SHARE"),
         ("fit flowers.csv -t kind -o new --cost rose=2", "TRUE:PREDICTED=COST"),
@@ -143,6 +147,27 @@ def test_mistake_gives_one_line_and_changes_no_file(flowers, monkeypatch, comman
     (line,) = run(command, status=1).output.splitlines()
     assert line.startswith("Error: ") and message in line
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["old.csv", "old.parquet"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_interrupted_write_leaves_the_old_file_and_no_other(flowers, monkeypatch, name, number):
+    def interrupted(*_, **__):
+        yield flowers
+        signal.raise_signal(number)
+
+    monkeypatch.setattr(vicinal.TableModel, "predict_batches", interrupted)
+    Path(name).write_text("old")
+    run(f"predict flowers.model flowers.csv -o {name}", status=128 + number)
+    assert {path.name for path in Path().iterdir()} == {"flowers.csv", "flowers.model", name}
+    assert Path(name).read_text() == "old"
+
+
+def test_options_for_reading_reach_the_table():
+    Path("bare.txt").write_bytes("1.000:01/02/2024:ж\n1.003:01/02/2024:нет\n".encode("cp1251"))
+    reading = "--separator : --encoding cp1251 --header-row 0 --decimal , --dates dmy --missing нет"
+    found = pl.read_csv(run(f"search bare.txt -k 1 --no-scale --metric manhattan {reading}").stdout_bytes)
+    assert found["distance"].to_list() == [3 + 2] * 2
 
 
 def test_demo(tmp_path, monkeypatch):

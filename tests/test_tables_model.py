@@ -137,6 +137,11 @@ def test_leading_zeros_survive_a_spreadsheet():
     assert fitted.predict({"postcode": [417, 1234]})["prediction"].to_list() == ["02", "01"]
 
 
+def test_write_table_takes_one_frame(people, model, tmp_path):
+    vicinal.write_table(found := model.predict(people), tmp_path / "found.parquet")
+    assert_frame_equal(pl.read_parquet(tmp_path / "found.parquet"), found)
+
+
 def test_input_columns_are_never_replaced(people, model):
     found = model.predict(people.with_columns(prediction=1))
     assert found["prediction"].to_list() == [1] * 400

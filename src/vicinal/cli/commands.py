@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option, Typer
 
 import vicinal
 from vicinal.cli import options as shared
-from vicinal.cli.options import check_output, open_table, plain_messages
+from vicinal.cli.guards import check_output, plain_messages
 
 app = Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -35,14 +35,16 @@ def _evaluate(table: Any, target: str, report: Path | None, as_json: bool = Fals
     from vicinal.cli.terminal import show_evaluation
     from vicinal.storage import replacing
 
-    with ExitStack() as stack:
-        draft = stack.enter_context(replacing(report)) if report else None
+    with replacing(report) if report else nullcontext() as draft:
         evaluation = vicinal.evaluate(table, target, progress=sys.stderr.isatty(), **options)
         if draft:
             from vicinal.cli.report import html_report
 
             draft.write_text(html_report(evaluation), "utf-8", "replace")
-    print(json.dumps(evaluation.to_dict(), indent=2)) if as_json else show_evaluation(evaluation)
+    if as_json:
+        print(json.dumps(evaluation.to_dict(), indent=2))
+    else:
+        show_evaluation(evaluation)
 
 
 def _emit(frames: Iterable[Any], output: Path | None) -> None:
@@ -57,11 +59,15 @@ def _emit(frames: Iterable[Any], output: Path | None) -> None:
                 bar.update(frame.height)
                 yield frame
 
-    write_table(counted(), output) if output else write_text(counted(), sys.stdout.buffer)
+    if output:
+        write_table(counted(), output)
+    else:
+        write_text(counted(), sys.stdout.buffer)
 
 
 @app.command()
 @plain_messages()
+@shared.reads_tables
 def evaluate(
     table: shared.TableFile,
     target: shared.Target,
@@ -73,22 +79,17 @@ def evaluate(
     keep: shared.Keep = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the splits.")] = 0,
     device: shared.Device = "cpu",
-    separator: shared.Separator = None,
-    encoding: shared.Encoding = None,
-    header_row: shared.HeaderRow = None,
-    sheet: shared.Sheet = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    missing: shared.Missing = None,
+    **reading: Any,
 ) -> None:
     """Find out how well a column can be predicted."""
     check_output(report, table)
     columns = {"task": task, "groups": groups, "ignore": ignore or [], "keep": keep or []}
-    _evaluate(open_table(table, locals()), target, report, as_json, **columns, random_state=seed, device=device)
+    _evaluate(vicinal.Table(table, **reading), target, report, as_json, **columns, random_state=seed, device=device)
 
 
 @app.command()
 @plain_messages()
+@shared.reads_tables
 def fit(
     table: shared.TableFile,
     target: shared.Target,
@@ -112,13 +113,7 @@ def fit(
     ignore: shared.Ignore = None,
     keep: shared.Keep = None,
     device: shared.Device = "cpu",
-    separator: shared.Separator = None,
-    encoding: shared.Encoding = None,
-    header_row: shared.HeaderRow = None,
-    sheet: shared.Sheet = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    missing: shared.Missing = None,
+    **reading: Any,
 ) -> None:
     """Fit a model to a table, and save it."""
     from vicinal.cli.terminal import show_model, working
@@ -130,39 +125,35 @@ def fit(
     columns = {"task": task, "groups": groups, "ignore": ignore or [], "keep": keep or []}
     options: dict[str, Any] = {**settings, **decisions, **columns}
     with replacing(output) as draft, working("Fitting"):
-        fitted = vicinal.fit_table(open_table(table, locals()), target, **options)
+        fitted = vicinal.fit_table(vicinal.Table(table, **reading), target, **options)
         vicinal.save(fitted, draft)
     show_model(fitted, output)
 
 
 @app.command()
 @plain_messages()
+@shared.reads_tables
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file from 'vicinal fit'.")],
     table: shared.TableFile,
     output: shared.Output = None,
     explain: Annotated[bool, Option("--explain", help="Name each row's nearest training rows.")] = False,
     device: shared.Device = "cpu",
-    separator: shared.Separator = None,
-    encoding: shared.Encoding = None,
-    header_row: shared.HeaderRow = None,
-    sheet: shared.Sheet = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    missing: shared.Missing = None,
+    **reading: Any,
 ) -> None:
     """Add a saved model's predictions to a table."""
-    check_output(output, model, table)
+    check_output(output, model, table, is_table=True)
     fitted = vicinal.load(model, device=device)
     if not isinstance(fitted, vicinal.TableModel):
         raise ValueError(f"{model} holds a {type(fitted).__name__}, not a model from 'vicinal fit'")
     if device != "cpu" and not hasattr(fitted.estimator, "device"):
         raise ValueError(f"Only a k-NN model can use --device, but {model} holds a Gaussian one")
-    _emit(fitted.predict_batches(open_table(table, locals()), explain=explain), output)
+    _emit(fitted.predict_batches(vicinal.Table(table, **reading), explain=explain), output)
 
 
 @app.command()
 @plain_messages()
+@shared.reads_tables
 def search(
     data: Annotated[Path, Argument(metavar="DATA", help="A table or a .npy file.")],
     queries: Annotated[Path | None, Argument(metavar="[QUERIES]", help="By default, each row of DATA.")] = None,
@@ -177,35 +168,24 @@ def search(
     ignore: shared.Ignore = None,
     keep: shared.Keep = None,
     device: shared.Device = "cpu",
-    separator: shared.Separator = None,
-    encoding: shared.Encoding = None,
-    header_row: shared.HeaderRow = None,
-    sheet: shared.Sheet = None,
-    decimal: shared.Decimal = None,
-    dates: shared.Dates = None,
-    missing: shared.Missing = None,
+    **reading: Any,
 ) -> None:
     """List the nearest rows of a table or a .npy file."""
-    check_output(output, data, queries)
+    check_output(output, data, queries, is_table=True)
     if (k is None) == (radius is None):
         raise ValueError("Give either -k or --radius")
-    arguments = locals()
-    sources = [
-        path if path.suffix.lower() == ".npy" else open_table(path, arguments) for path in (data, queries) if path
-    ]
-    options: dict[str, Any] = {
-        "ignore": ignore or [],
-        "keep": keep or [],
-        "memory_limit": memory_limit,
-        "device": device,
-    }
-    _emit(vicinal.search_batches(*sources, k=k, radius=radius, metric=metric, scale=scale, **options), output)
+    paths = [data, queries] if queries else [data]
+    sources = [path if path.suffix.lower() == ".npy" else vicinal.Table(path, **reading) for path in paths]
+    columns = {"scale": scale, "ignore": ignore or [], "keep": keep or []}
+    options: dict[str, Any] = {**columns, "metric": metric, "memory_limit": memory_limit, "device": device}
+    _emit(vicinal.search_batches(*sources, k=k, radius=radius, **options), output)
 
 
 @app.command()
 @plain_messages()
 def demo(report: shared.Report = None) -> None:
     """Evaluate real data on breast tumours, and write a report."""
+    check_output(report)
     start = time.perf_counter()
     from sklearn.datasets import load_breast_cancer
 

@@ -1,16 +1,10 @@
-"""The options that commands share, and the guards around every command."""
+"""The options that commands share."""
 
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
 from typer import Argument, Option
-
-import vicinal
 
 TableFile = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Parquet or xlsx file.")]
 Target = Annotated[str, Option("--target", "-t", metavar="COLUMN", help="The column to predict.")]
@@ -26,21 +20,26 @@ Output = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="A .csv, .tsv or .parquet file. [default: print CSV]")
 ]
 
-Separator = Annotated[str | None, Option(metavar="CHARACTER", help="Between cells, or 'tab'.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file, such as cp1251.")]
-HeaderRow = Annotated[int | None, Option(metavar="N", min=0, help="The row of column names, from 1; 0 for none.")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")]
-Decimal = Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")]
-Dates = Annotated[Literal["dmy", "mdy"] | None, Option(help="The order of day and month.")]
-Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="What marks a missing value. May be repeated.")]
-READING = "separator", "encoding", "header_row", "sheet", "decimal", "dates", "missing"
+# The options of `vicinal.Table`.
+READING = {
+    "separator": Annotated[str | None, Option(metavar="CHARACTER", help="Between cells, or 'tab'.")],
+    "encoding": Annotated[str | None, Option(metavar="NAME", help="Of a text file, such as cp1251.")],
+    "header_row": Annotated[
+        int | None, Option(metavar="N", min=0, help="The row of column names, from 1; 0 for none.")
+    ],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")],
+    "decimal": Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")],
+    "dates": Annotated[Literal["dmy", "mdy"] | None, Option(help="The order of day and month.")],
+    "missing": Annotated[list[str] | None, Option(metavar="TEXT", help="What marks a missing value. May be repeated.")],
+}
 
 
-def open_table(path: Path, arguments: dict[str, Any]) -> "vicinal.Table":
-    """Given a command's `locals()`, the table with that command's options for reading."""
-    return vicinal.Table(
-        path, **{name: arguments[name] or None for name in READING} | {"header_row": arguments["header_row"]}
-    )
+def reads_tables(command: Any) -> Any:
+    """Shows Typer the options for reading in place of the command's `**reading`."""
+    *own, _ = signature(command).parameters.values()
+    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in READING.items()]
+    command.__signature__ = Signature([*own, *added])
+    return command
 
 
 def parse_number(text: str, option: str, form: str) -> tuple[str, float]:
@@ -67,36 +66,3 @@ def parse_costs(texts: list[str] | None) -> dict[tuple[str, str], float]:
             raise ValueError(f"--cost takes {form}, not {text!r}")
         costs[true, predicted] = cost
     return costs
-
-
-def check_output(output: Path | None, *inputs: Path | None) -> None:
-    """Refuse a bad output before any work is done."""
-    if output is None:
-        return
-    if output.exists() and any(each and each.exists() and output.samefile(each) for each in inputs):
-        raise ValueError(f"Cannot write {output}: it is also an input")
-    if not output.resolve().parent.is_dir():
-        raise ValueError(f"Cannot write {output}: its folder does not exist")
-
-
-def say(kind: str, message: Any) -> None:
-    from vicinal.tables.writing import printable
-
-    print(f"{kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
-
-
-@contextmanager
-def plain_messages() -> Iterator[None]:
-    """Warnings and a user's mistakes come out as one line each."""
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a table's letters
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say("Warning", message)
-            yield
-    except BrokenPipeError:
-        raise  # the reader has had enough, and Typer ends quietly
-    except (OSError, ValueError, MemoryError, ImportError) as error:
-        about_file = isinstance(error, OSError) and error.filename
-        say("Error", f"{error.filename}: {error.strerror}" if about_file else str(error) or "Out of memory")  # type: ignore[union-attr]
-        raise typer.Exit(1) from error

@@ -48,13 +48,20 @@ def _first_rows(section: Section, most: float) -> Section:
     return section
 
 
+def _treatment(column: Column) -> str:
+    if not column.used:
+        action = f"left out: {column.kind}"
+    else:
+        action = "category" if column.kind == "category" else f"{column.kind}, scaled"
+    return f"{action}; {column.note}" if column.note else action
+
+
 def columns_section(columns: list[Column], notes: list[str]) -> Section:
     """Columns that were treated alike share a row."""
-    alike: dict[tuple[bool, str], list[str]] = {}
-    for column in columns:
-        action = column.kind + ", scaled" * (column.kind != "category") if column.used else f"left out: {column.kind}"
-        alike.setdefault((not column.used, f"{action}; {column.note}".strip("; ")), []).append(column.name)
-    rows = [[", ".join(names), action] for (_, action), names in sorted(alike.items(), key=lambda item: item[0][0])]
+    alike: dict[str, list[str]] = {}
+    for column in sorted(columns, key=lambda column: not column.used):
+        alike.setdefault(_treatment(column), []).append(column.name)
+    rows = [[", ".join(names), treatment] for treatment, names in alike.items()]
     return Section("Columns", ["column", "what was done"], rows, list(notes))
 
 
@@ -112,12 +119,14 @@ def bayes_section(evaluation: Evaluation) -> Section:
 
 
 def suspects_section(evaluation: Evaluation, most: float) -> Section:
-    has_ids = any(each.id for each in evaluation.suspects)
+    header = ["row", "ID", "given", "neighbours say", "evidence"]
     rows = [
-        [str(each.row), *[each.id or ""] * has_ids, _number(each.given), _number(each.suggested), each.evidence]
+        [str(each.row), each.id or "", _number(each.given), _number(each.suggested), each.evidence]
         for each in evaluation.suspects
     ]
-    header = ["row", *["ID"] * has_ids, "given", "neighbours say", "evidence"]
+    if not any(each.id for each in evaluation.suspects):
+        for row in header, *rows:
+            del row[1]
     remark = "Rows count from 1, below the header. Some may be true exceptions." if rows else "None stands out."
     return _first_rows(Section("Probably mislabelled", header, rows, [remark]), most)
 

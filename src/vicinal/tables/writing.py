@@ -60,17 +60,18 @@ def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:
         pl.scan_parquet(parts, glob=False).sink_parquet(path)
 
 
-def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
+def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
     """Write batches of rows to one file, which appears only once it is complete.
 
     Parameters
     ----------
-    frames : iterable of polars.DataFrame
+    frames : polars.DataFrame, or an iterable of them
         Such as those of `TableModel.predict_batches` or `search_batches`.
     path : str or path
         Parquet if it ends in .parquet, tab-separated if in .tsv, and otherwise CSV. In text files, a cell that a
         spreadsheet would run as a formula gets a leading apostrophe.
     """
+    frames = [frames] if isinstance(frames, pl.DataFrame) else frames
     suffix = Path(path).suffix.lower()
     if suffix in (*WORKBOOKS, ".npy"):
         raise ValueError(f"Cannot write {path}: results are written as .csv, .tsv or .parquet")
