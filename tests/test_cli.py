@@ -87,6 +87,12 @@ def test_warnings_go_to_standard_error(flowers):
     assert len(result.stdout.splitlines()) == 61
 
 
+def test_each_warning_is_printed_once(flowers):
+    flowers.with_columns(kind=pl.format("c{}", pl.int_range(60) // 2)).write_csv("pairs.csv")
+    lines = run("evaluate pairs.csv -t kind").stderr.splitlines()
+    assert len(lines) == len(set(lines)) > 0
+
+
 def test_search_maps_arrays(random, monkeypatch):
     np.save("data.npy", X := random.normal(size=(200, 4)))
     np.save("queries.npy", X[:5] + 1)

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import polars as pl
 import pytest
@@ -129,6 +131,12 @@ def test_dates_match_the_serial_numbers_of_training():
     )
     found = fitted.predict({"day": ["2024-01-09", "14/11/2024"]}, explain=True)
     assert found.select("prediction", "neighbor_1", "neighbor_1_distance").rows() == [("first", 1, 0), ("second", 4, 0)]
+
+
+def test_durations_are_seconds():
+    short, long = datetime.timedelta(hours=5), datetime.timedelta(hours=9)
+    fitted = vicinal.fit_table({"wait": [short, short, long, long], "stay": [long, long, short, short]}, "stay")
+    assert fitted.predict({"wait": [long, None]}).row(0)[:2] == (long, "18000")
 
 
 def test_leading_zeros_survive_a_spreadsheet():

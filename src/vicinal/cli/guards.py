@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def plain_messages() -> Iterator[None]:
     handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+            say_once = cache(_say)  # every fold and model may raise the same warning
+            warnings.showwarning = lambda message, *_, **__: say_once("Warning", str(message))
             yield
     except BrokenPipeError:
         raise  # the reader has had enough, and Typer ends quietly

@@ -52,6 +52,11 @@ def _null_where(column: pl.Series, condition: pl.Series) -> pl.Series:
     return column.set(condition.fill_null(False), None)
 
 
+def durations_in_seconds(frame: pl.DataFrame) -> pl.DataFrame:
+    """Unlike the other types, a duration cannot be cast to text."""
+    return frame.with_columns(each.dt.total_microseconds() / 1e6 for each in frame if each.dtype == pl.Duration)
+
+
 def as_text(column: pl.Series) -> pl.Series:
     """Trimmed text with one spelling for each character, and null for empty cells."""
     text = column.cast(pl.String).str.normalize("NFKC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
@@ -117,9 +122,7 @@ def _plain_numbers(text: pl.Series, conventions: Conventions) -> pl.Series | Non
 
 def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
     """Float64, with null for what is missing or no number."""
-    if column.dtype == pl.Duration:
-        numbers = column.dt.total_microseconds() / 1e6
-    elif column.dtype.is_numeric():
+    if column.dtype.is_numeric():
         numbers = column.cast(pl.Float64)
     elif (plain := _plain_numbers(column.cast(pl.String), conventions)) is not None:
         numbers = plain

@@ -221,11 +221,7 @@ def _as_quantity(column: Column, values: pl.Series, written: pl.Series, conventi
 
 def describe_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[str]) -> list[Column]:
     """Those in `keep` are used even if they look like an ID, free text or a constant."""
-    supported = [
-        cells.read_numbers(written, conventions) if written.dtype == pl.Duration else written
-        for written in frame
-        if not (written.dtype.is_nested() or written.dtype in (pl.Binary, pl.Object))
-    ]
+    supported = [each for each in frame if not (each.dtype.is_nested() or each.dtype in (pl.Binary, pl.Object))]
     quantities = {written.name: found for written in supported if (found := _quantity(written, conventions))}
     if conventions.missing is None:
         numbers = {name: values for name, (column, values) in quantities.items() if column.kind == "number"}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions
+from vicinal.tables.cells import Conventions, durations_in_seconds
 from vicinal.tables.drift import Watch
 from vicinal.tables.features import encode, read_columns
 from vicinal.tables.table import Table
@@ -25,7 +25,7 @@ def encoded_batches(
     columns, conventions = watch.columns, None
     for batch in table.batches():
         for frame in batch.iter_slices(most_rows):
-            written = table.select(frame, [each.name for each in columns])
+            written = durations_in_seconds(table.select(frame, [each.name for each in columns]))
             with table.naming_errors():
                 conventions = conventions or _inherit(table.conventions.learn(frame), earlier)
                 values = read_columns(columns, written, conventions)

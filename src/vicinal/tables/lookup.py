@@ -11,7 +11,7 @@ import polars as pl
 
 from vicinal.index import Index
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions, as_text
+from vicinal.tables.cells import Conventions, as_text, durations_in_seconds
 from vicinal.tables.columns import Column, describe_columns
 from vicinal.tables.drift import Watch, warn
 from vicinal.tables.features import Scaling, encode, read_columns, row_names
@@ -78,7 +78,7 @@ def _search_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[st
 def _table_rows(
     table: Table, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]
 ) -> tuple[_Rows, Iterable[_Rows]]:
-    frame = table.read()
+    frame = durations_in_seconds(table.read())
     ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
     with table.naming_errors():
         conventions = table.conventions.learn(frame)

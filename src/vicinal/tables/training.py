@@ -11,7 +11,7 @@ import polars as pl
 from vicinal.estimators.base import check_choice
 from vicinal.estimators.groups import group_numbers
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions, as_text, category_keys, read_numbers
+from vicinal.tables.cells import Conventions, as_text, category_keys, durations_in_seconds, read_numbers
 from vicinal.tables.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows
 from vicinal.tables.features import encode, read_columns, row_names, total_width
 from vicinal.tables.layout import name_key
@@ -158,7 +158,7 @@ def prepare(
 ) -> Training:
     check_choice("task", task, ("auto", "classes", "number"))
     table = as_table(source)
-    frame = table.read()
+    frame = durations_in_seconds(table.read())
     target = find_column(target, frame.columns, table.name)
     groups = None if groups is None else find_column(groups, frame.columns, table.name)
     ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
