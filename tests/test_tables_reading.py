@@ -251,6 +251,16 @@ def test_written_numbers():
     ]
 
 
+@pytest.mark.parametrize("texts", [["$12", "7", "€9", "$3"], ["10%", None, "0", "0.19"]])
+def test_mixed_units_are_refused(texts):
+    with pytest.raises(ValueError, match=r"'rate' mixes units, as in ('\$12' and '€9'|'10%' and '0.19')"):
+        read_numbers(pl.Series("rate", texts), Conventions())
+
+
+def test_a_sign_left_off_is_no_other_unit():
+    assert read_numbers(pl.Series(["10%", "19", "0.5"]), Conventions()).to_list() == [10, 19, 0.5]
+
+
 def test_dates_with_clocks():
     texts = ["1970-01-02 12:00", "1970-01-02T06:00:00Z", "Jan 3, 1970", "1/13/1970 6:00 PM"]
     assert read_dates(pl.Series(texts), Conventions())[0].to_list() == [1.5, 1.25, 2, 12.75]

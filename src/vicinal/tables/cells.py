@@ -109,6 +109,17 @@ def _refuse_ambiguous(text: pl.Series, one: pl.Series, other: pl.Series, advice:
         raise ValueError(f"{text.filter(differ)[0]!r} in column {text.name!r} can be read in two ways. {advice}")
 
 
+def _refuse_mixed_units(text: pl.Series, numbers: pl.Series) -> None:
+    """Two currencies, or percentages beside what look like fractions of 1."""
+    currencies, has_percent = text.str.extract(f"({CURRENCY})"), text.str.ends_with("%")
+    clash = text.filter(currencies.is_not_null() & currencies.is_first_distinct()).to_list()
+    plain = numbers.filter(~has_percent).abs()
+    if has_percent.any() and (plain <= 1).all() and (fractions := plain % 1 > 0).any():
+        clash = [text.filter(has_percent)[0], text.filter(~has_percent).filter(fractions)[0]]
+    if len(clash) > 1:
+        raise ValueError(f"column {text.name!r} mixes units, as in {clash[0]!r} and {clash[1]!r}. Write it in one")
+
+
 def _plain_numbers(text: pl.Series, conventions: Conventions) -> pl.Series | None:
     """A cast is many times quicker than reading by patterns, and is enough if it leaves only missing values."""
     point_is_decimal = conventions.decimal == "." or not (conventions.decimal or conventions.semicolons)
@@ -127,7 +138,10 @@ def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
     elif (plain := _plain_numbers(column.cast(pl.String), conventions)) is not None:
         numbers = plain
     else:
-        numbers = _written_numbers(quantity_text(column, conventions), conventions)
+        text = quantity_text(column, conventions)
+        numbers = _written_numbers(text, conventions)
+        if 2 * numbers.count() > text.count():
+            _refuse_mixed_units(text.filter(numbers.is_not_null()), numbers.drop_nulls())
     codes = pl.Series(conventions.missing or [], dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
     return _null_where(numbers, ~numbers.is_finite() | numbers.is_in(codes.to_list()))
 
