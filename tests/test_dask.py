@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import time
@@ -118,3 +119,45 @@ def test_a_worker_killed_in_the_middle_of_a_query(client, X, tmp_path):
     os.kill(pid, signal.SIGKILL)
     (tmp_path / "go").touch()
     assert_array_equal([future.result(120) for future in pending], vicinal.Index(X).query(np.vstack([X, X]), 5))
+
+
+def test_scores_match_in_any_shape_of_y(random, X):
+    labels, targets = random.integers(3, size=1000), random.normal(size=1000)
+    for name, fitted, scored in [
+        ("KNeighborsClassifier", labels, labels[:, None]),
+        ("KNeighborsRegressor", targets, targets[:, None]),
+        ("KNeighborsRegressor", targets[:, None], targets),
+        ("KNeighborsRegressor", np.c_[targets, np.ones(1000), targets], np.c_[targets, np.ones((1000, 2))]),
+    ]:
+        model = getattr(vicinal.dask, name)().fit(chunked(X), fitted)
+        assert model.score(X, scored) == pytest.approx(getattr(vicinal, name)().fit(X, fitted).score(X, scored))
+    with pytest.raises(ValueError, match=r"predictions have shape \(1000, 3\)"):
+        model.score(X, targets)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("source", "dtype"),
+    [
+        *((int, dtype) for dtype in ("Int64", "int64[pyarrow]", "category")),
+        *((str, dtype) for dtype in ("string", "category")),
+        (bool, "boolean"),
+    ],
+)
+def test_labels_of_pandas_dtypes(random, X, source, dtype):
+    y = random.integers(3, size=1000).astype(source)
+    model = vicinal.dask.KNeighborsClassifier().fit(X, dd.from_pandas(pd.Series(y).astype(dtype), npartitions=3))
+    assert_array_equal(model.predict(X).compute(), vicinal.KNeighborsClassifier().fit(X, y).predict(X))
+
+
+def test_a_lazy_answer_outlives_its_index_and_then_frees_it(client, X):
+    def shards_held():
+        gc.collect()
+        client.submit(int, pure=False).result()  # the scheduler has heard of every release before this
+        return sum("vicinal-shard" in str(key) for key in client.who_has())
+
+    rows = vicinal.dask.Index(da.from_array(X, (500, 4))).query(X, 3)[1] + 1
+    assert shards_held() == 2
+    assert_array_equal(rows.compute(), vicinal.Index(X).query(X, 3)[1] + 1)
+    del rows
+    assert any(shards_held() == 0 for _ in range(50))

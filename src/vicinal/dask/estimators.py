@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, Self
 
 import dask
-import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -15,7 +14,7 @@ from vicinal.estimators.base import check_choice, check_count, keep_arguments
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.trees import metric_options
 from vicinal.estimators.votes import Weights, average, check_weights, vote, vote_of_all, weigh
-from vicinal.measure import MetricLike, Parameters
+from vicinal.measure import MetricLike, Parameters, check_parameters
 from vicinal.runtime.pointers import Array
 
 
@@ -23,6 +22,7 @@ class _Base(BaseEstimator):
     def _fit(self, X: Any, table: Any, targets: Any) -> Self:
         check_count("n_neighbors", self.n_neighbors)
         check_weights(self.weights)
+        check_parameters(self.metric_params)
         metric, parameters = metric_options(self.metric, self.p, self.metric_params or {})
         options = {"algorithm": self.algorithm, "n_jobs": self.n_jobs, "device": self.device}
         self.index_ = Index(table, metric, metric_params=parameters, **options, _targets=targets)
@@ -39,6 +39,15 @@ class _Base(BaseEstimator):
 def _weighed(found: Found, weights: Weights) -> tuple[Neighbors, Array]:
     neighbors = Neighbors.nearest(*found[:2])
     return neighbors, weigh(neighbors, weights, None)
+
+
+def _predicted_and_true(predicted: Any, y: Any) -> tuple[Any, Any]:
+    """Both with a column for each output, so that a column never broadcasts against a vector."""
+    truth = as_chunks(y, predicted)
+    tables = [values[:, None] if values.ndim == 1 else values for values in (predicted, truth)]
+    if tables[0].shape != tables[1].shape:
+        raise ValueError(f"y has shape {truth.shape}, but the predictions have shape {predicted.shape}")
+    return tables[0], tables[1]
 
 
 def _class_counts(labels: Array) -> tuple[Array, Array, Array]:
@@ -121,12 +130,13 @@ class KNeighborsClassifier(ClassifierMixin, _Base):
 
     def score(self, X: Any, y: Any) -> float:
         """The share of right predictions."""
-        predicted = self.predict(X)
-        return float((predicted == as_chunks(y, predicted)).mean().compute())
+        predicted, truth = _predicted_and_true(self.predict(X), y)
+        return float((predicted == truth).mean().compute())
 
 
 def _regress(found: Found, weights: Weights, fallback: Array, dtype: Any) -> Array:
-    (neighbors, votes), targets = _weighed(found, weights), found[2].reshape(found[1].size, -1)
+    neighbors, votes = _weighed(found, weights)
+    targets = found[2].reshape(len(votes), -1)
     means = np.column_stack([average(neighbors, column.astype(np.float64), votes) for column in targets.T])
     return np.where(np.isnan(means), fallback, means).reshape(-1, *fallback.shape).astype(dtype)
 
@@ -164,15 +174,15 @@ class KNeighborsRegressor(RegressorMixin, _Base):
     def predict(self, X: Any) -> Any:
         """The weighted mean of each query's neighbours."""
         blocks = self._search(X)
-        return lazily(
-            partial(_regress, weights=self.weights, fallback=self._mean, dtype=self._dtype),
-            blocks,
-            self._mean.shape,
-            self._dtype,
-        )
+        regress = partial(_regress, weights=self.weights, fallback=self._mean, dtype=self._dtype)
+        return lazily(regress, blocks, self._mean.shape, self._dtype)
 
     def score(self, X: Any, y: Any) -> float:
-        """R², averaged over the outputs."""
-        predicted = self.predict(X)
-        truth = as_chunks(y, predicted)
-        return float((1 - ((predicted - truth) ** 2).mean(axis=0) / da.var(truth, axis=0)).mean().compute())
+        """R², averaged over the outputs. A constant output scores 1 if it is predicted exactly, and otherwise 0."""
+        predicted, truth = _predicted_and_true(self.predict(X), y)
+        truth = truth.astype(np.float64)
+        errors, variances = dask.compute(((predicted - truth) ** 2).mean(axis=0), truth.var(axis=0))
+        if not np.isfinite(variances).all():
+            raise ValueError("y has NaN or infinity")
+        unexplained = np.divide(errors, variances, out=np.sign(errors), where=variances > 0)
+        return float(1 - unexplained.mean())

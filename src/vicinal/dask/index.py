@@ -11,11 +11,12 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
+from distributed import futures_of
 
 import vicinal.index
 from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
 from vicinal.inputs import as_table, rows_numbered_from
-from vicinal.measure import MetricLike, Parameters, moments_of
+from vicinal.measure import MetricLike, Parameters, check_parameters, moments_of
 from vicinal.metrics.moments import covariance
 from vicinal.metrics.names import needs_estimate
 from vicinal.runtime.pointers import Array
@@ -53,23 +54,31 @@ def _search_shard(shard: _Shard, queries: Array, first_query: int, k: int) -> Fo
 def _merge(parts: list[Found], k: int) -> Found:
     """Parts come in row order, so a neighbour's column among them all breaks ties as its row would."""
     count, widths = len(parts[0][0]), [part[0].shape[1] for part in parts]
-    distances, columns = (np.empty((count, min(k, sum(widths))), dtype) for dtype in (np.float64, np.int64))
-    numbered = [np.tile(np.arange(width), (count, 1)) for width in widths]
-    merge_nearest(
-        zip((part[0].copy() for part in parts), numbered, accumulate(widths, initial=0), strict=False),
-        distances,
-        columns,
+    shape = count, min(k, sum(widths))
+    distances, columns = np.empty(shape), np.empty(shape, np.int64)
+    numbered = (
+        (part[0].copy(), np.tile(np.arange(width), (count, 1)), end - width)
+        for part, width, end in zip(parts, widths, accumulate(widths), strict=True)
     )
-    return distances, *(
-        np.hstack(tables)[np.arange(count)[:, None], columns] for tables in list(zip(*parts, strict=True))[1:]
-    )
+    merge_nearest(numbered, distances, columns)
+    _, *others = zip(*parts, strict=True)
+    return distances, *(np.hstack(tables)[np.arange(count)[:, None], columns] for tables in others)
+
+
+def _plain_dtype(series: Any) -> Any:
+    """The NumPy dtype for a column's values. Left to itself, Dask warns, and makes even numbers into objects."""
+    dtype = series.dtype
+    if dtype == "category" and series.cat.known:
+        dtype = dtype.categories.dtype
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return dtype if isinstance(dtype, np.dtype) and dtype.kind != "U" else object
 
 
 def as_chunks(values: Any, like: Any = None) -> Any:
     """A Dask array whose chunks are whole rows of known number, cut as `like` is."""
     if hasattr(values, "to_dask_array"):
-        if values.ndim == 1 and values.dtype == "string":
-            values = values.astype(object)  # which is what an array holds anyway, but Dask would warn
+        if values.ndim == 1:
+            values = values.astype(_plain_dtype(values))
         values = values.to_dask_array(lengths=True)
     array = values if isinstance(values, da.Array) else da.from_array(np.asarray(values), -1)
     if np.isnan(array.shape).any():
@@ -84,6 +93,29 @@ def filled_chunks(array: Any) -> list[tuple[range, Any]]:
     ends = list(accumulate(array.chunks[0]))
     spans = map(range, [0, *ends], ends)
     return [(span, chunk) for span, chunk in zip(spans, array.to_delayed().ravel(), strict=True) if span]
+
+
+def _covariance(table: Any, metric: MetricLike) -> Array:
+    tables = [(span, dask.delayed(as_table)(chunk, "X")) for span, chunk in filled_chunks(table)]
+    moments = dask.compute(*(dask.delayed(moments_of)(metric, rows, "X", span) for span, rows in tables))
+    return covariance(part for parts in moments for part in parts)
+
+
+def _built_shards(table: Any, targets: Any, options: dict[str, Any]) -> list[Any]:
+    """A shard for each chunk: futures on a cluster, and otherwise delayed values that are already computed."""
+    chunks = filled_chunks(table)
+    own_targets = [None] * len(chunks) if targets is None else [chunk for _, chunk in filled_chunks(targets)]
+    shared = dask.delayed(options, traverse=False)
+    build, name = dask.delayed(_build_shard), f"{SHARD_TASK}-{uuid4().hex}"
+    plans = [
+        build(chunk, own, span.start, shared, dask_key_name=f"{name}-{span.start}")
+        for (span, chunk), own in zip(chunks, own_targets, strict=True)
+    ]
+    keep_shards_in_place()
+    shards = dask.persist(*plans)
+    dask.compute(*(dask.delayed(attrgetter("size"))(shard) for shard in shards))  # bad rows raise here
+    # A task that is given the future itself keeps it alive, so that a lazy answer can outlive its index.
+    return [next(iter(futures_of(shard)), shard) for shard in shards]
 
 
 class Index:
@@ -130,20 +162,10 @@ class Index:
             )
         if metric == "precomputed":
             raise ValueError("Precomputed distances cannot be split by rows: use vicinal.Index")
-        self.shape, self.metric, self.metric_params, chunks = (
-            table.shape,
-            metric,
-            dict(metric_params or {}),
-            filled_chunks(table),
-        )
+        check_parameters(metric_params)
+        self.shape, self.metric, self.metric_params = table.shape, metric, dict(metric_params or {})
         if needs_estimate(metric, self.metric_params):
-            moments = dask.compute(
-                *(
-                    dask.delayed(moments_of)(metric, dask.delayed(as_table)(chunk, "X"), "X", span)
-                    for span, chunk in chunks
-                )
-            )
-            self.metric_params["V"] = covariance(part for parts in moments for part in parts)
+            self.metric_params["V"] = _covariance(table, metric)
         options = {
             "metric": metric,
             "metric_params": self.metric_params,
@@ -152,16 +174,7 @@ class Index:
             "n_jobs": n_jobs,
             "device": device,
         }
-        targets = [None] * len(chunks) if _targets is None else [chunk for _, chunk in filled_chunks(_targets)]
-        shared = dask.delayed(options, traverse=False)
-        build, name = dask.delayed(_build_shard), f"{SHARD_TASK}-{uuid4().hex}"
-        shards = [
-            build(chunk, own, span.start, shared, dask_key_name=f"{name}-{span.start}")
-            for (span, chunk), own in zip(chunks, targets, strict=True)
-        ]
-        keep_shards_in_place()
-        self._shards = dask.persist(*shards)
-        dask.compute(*(dask.delayed(attrgetter("size"))(shard) for shard in self._shards))  # bad rows raise here
+        self._shards = _built_shards(table, _targets, options)
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -170,11 +183,12 @@ class Index:
         if Q is None or dask.is_dask_collection(Q):
             table = self._table if Q is None else as_chunks(Q)
         else:
-            table, client = as_table(Q, "Q"), current_client()
+            table = as_table(Q, "Q")
         if table.shape[1:] != self.shape[1:]:
             raise ValueError(f"Q has shape {table.shape}, but the index has {self.shape[1]} columns")
         if isinstance(table, da.Array):
             return filled_chunks(table)
+        client = current_client()
         threads = sum(client.nthreads().values()) if client else CPU_COUNT
         blocks = split(table.shape[0], BLOCK_QUERIES, max(1, -(-threads // len(self._shards))))
         return [(range(block.start, block.stop), dask.delayed(table[block].copy(), traverse=False)) for block in blocks]
