@@ -38,6 +38,25 @@ def test_checkerboard_among_noise(random):
     assert "still falling" in str(found)
 
 
+def test_finding_nothing_is_cautioned_but_a_weak_link_is_not(random):
+    X = random.normal(size=(1000, 10))
+    parity = estimate_bayes_error(X, X[:, :7].prod(axis=1) > 0)
+    assert parity.estimate > 0.4
+    assert "no model found a clear link" in str(parity)
+    rare = random.random(1000) < 0.1  # so rare that the Bayes rule hardly ever picks it
+    weak = estimate_bayes_error(X + 0.8 * np.outer(rare, np.eye(10)[0]), rare)
+    assert weak.estimate == pytest.approx(0.1, abs=0.02)
+    assert weak.trusted
+
+
+@pytest.mark.parametrize("filler", [1e20, -np.finfo(float).max])
+def test_a_far_value_does_not_hide_its_column(filler, random):
+    X, y = shifted(random, 1000)
+    X[:3, 0] = filler
+    found = estimate_bayes_error(X, y)
+    assert found.low < norm.sf(1) < found.high < 0.21
+
+
 def test_winners_go_on_to_learn_from_all_rows(random, monkeypatch):
     monkeypatch.setattr(contest, "CONTEST_ROWS", 500)
     found = estimate_bayes_error(*shifted(random, 20_000))
@@ -103,6 +122,7 @@ def test_views_find_what_no_single_column_shows(random):
         ((np.eye(4), [0, 1] * 2), "at least 10 distinct rows or groups"),
         ((np.eye(20), [0, 1] * 10, [0, 1] * 10), "there are only 2"),
         ((np.eye(20), [0, 1] * 10, [0, 1]), "one label for each of the 20 rows"),
+        ((np.eye(20), [0, 1] * 10, ["a", None] * 10), "none of them missing"),
         ((np.full((20, 2), np.nan), [0, 1] * 10), "NaN"),
         ((np.eye(20), np.linspace(0, 1, 20)), "continuous"),
     ],

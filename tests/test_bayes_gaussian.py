@@ -1,6 +1,7 @@
 """`GaussianBayesClassifier` against scipy, scikit-learn, the textbooks and awkward columns."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
@@ -233,3 +234,14 @@ def test_bad_data():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_priors_and_costs_labelled_in_another_order_are_refused():
+    X, y = WINE
+    shares = pd.Series(y).value_counts(normalize=True)
+    with pytest.raises(ValueError, match=r"priors must be in the order of the classes, \[0, 1, 2\].* \[1, 0, 2\]"):
+        GaussianBayesClassifier(priors=shares).fit(X, y)
+    with pytest.raises(ValueError, match="costs must be in the order"):
+        GaussianBayesClassifier(costs=pd.DataFrame(1 - np.eye(3), columns=[2, 1, 0])).fit(X, y)
+    model = GaussianBayesClassifier(priors=shares.sort_index()).fit(X, y)
+    np.testing.assert_allclose(model.priors_, np.bincount(y) / len(y))

@@ -1,6 +1,7 @@
 """Cross-validating the panel of models, with whole groups held out, and picking the ones to blend."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,15 @@ FOLDS = 5
 HEAT_FOLDS = 2  # every model is tried on these, and only the finalists on the rest
 BEST_ALONE, BEST_PARTNERS = 4, 2
 CONTEST_ROWS = 8_000  # the models compete on this many; the winners then learn from all
+
+
+class Outcomes(NamedTuple):
+    """How a blend did on each row when that was held out."""
+
+    mistakes: Array
+    risks: Array  # the chance of a mistake by the blend's own posteriors
+    leaders_risks: Array  # the same for its leading member, uncalibrated
+    evidence: Array  # the log likelihood of the row's label, less that under the classes' shares alone
 
 
 @dataclass
@@ -39,19 +49,24 @@ class Rows:
         if halved:
             panel = {name: model._replace(most_rows=model.most_rows // 2) for name, model in panel.items()}
         for fold in folds:
-            training, queries = (self.folds - fold) % FOLDS > (FOLDS // 2 if halved else 0), self.folds == fold
+            folds_later = (self.folds - fold) % FOLDS
+            training, queries = folds_later > (FOLDS // 2 if halved else 0), folds_later == 0
             if training.any() and queries.any():
                 seed = int(self.random.integers(2**31))
                 split = Split(self.X[training], self.labels[training], self.X[queries], self.classes, seed)
                 logs[:, queries] = [split.log_posteriors(panel[name], view, quick) for name, view in members]
         return logs
 
-    def outcomes(self, members: list[Member], halved: bool = False) -> tuple[Array, Array, Array]:
-        """For each row, held out: whether the members' blend is wrong, the chance of that by its own posteriors,
-        and the chance that the leading member is wrong by its own, uncalibrated ones."""
+    def outcomes(self, members: list[Member], halved: bool = False) -> Outcomes:
         logs = self.held_out(members, range(FOLDS), halved)
         posteriors = blend(list(logs), self.labels).posteriors
-        return posteriors.argmax(axis=1) != self.labels, 1 - posteriors.max(axis=1), -np.expm1(logs[0].max(axis=1))
+        shares = np.bincount(self.labels) / len(self.labels)
+        return Outcomes(
+            mistakes=posteriors.argmax(axis=1) != self.labels,
+            risks=1 - posteriors.max(axis=1),
+            leaders_risks=-np.expm1(logs[0].max(axis=1)),
+            evidence=np.log(posteriors[np.arange(len(posteriors)), self.labels] / shares[self.labels]),
+        )
 
     def standard_error(self, values: Array) -> float:
         """Of the mean of one value a row, when the rows of a group rise and fall together."""

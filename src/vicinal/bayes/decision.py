@@ -50,6 +50,13 @@ def checked_costs(costs: ArrayLike | None, count: int) -> Array | None:
     return given
 
 
+def _check_order(name: str, given: Any, classes: list[Any]) -> None:
+    """Entries count by position, so pandas labels in another order would silently go to the wrong classes."""
+    for labels in map(list, getattr(given, "axes", [])):
+        if labels != classes and set(labels) == set(classes):
+            raise ValueError(f"{name} must be in the order of the classes, {classes}, but is labelled {labels}")
+
+
 def numbered_classes(y: Array) -> tuple[Array, Array]:
     """The classes, and each row's place among them."""
     if y.dtype == object and any(label is None for label in y):
@@ -86,6 +93,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         return self._log_densities(X)
 
     def _set_classes(self, classes: Array, sizes: Array) -> None:
+        _check_order("priors", self.priors, classes.tolist())
+        _check_order("costs", self.costs, classes.tolist())
         self.priors_, self.costs_ = checked_priors(self.priors, sizes), checked_costs(self.costs, len(classes))
         self.classes_ = classes
 

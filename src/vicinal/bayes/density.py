@@ -14,7 +14,7 @@ from vicinal.bayes.volumes import Ball, check_has_volume
 from vicinal.estimators.base import check_count, documented, keep_arguments
 from vicinal.estimators.trees import metric_options
 from vicinal.index import Index
-from vicinal.measure import Parameters, complete_parameters, pairwise_distances
+from vicinal.measure import Parameters, check_parameters, complete_parameters, pairwise_distances
 from vicinal.runtime.pointers import Array
 from vicinal.storage import savable
 
@@ -73,8 +73,7 @@ class Sample:
 
 def _checked_metric(estimator: Any) -> tuple[str, Parameters]:
     check_count("n_neighbors", estimator.n_neighbors, 2)
-    if not isinstance(estimator.metric_params, dict | None):
-        raise ValueError(f"metric_params must be a dict or None, not {estimator.metric_params!r}")
+    check_parameters(estimator.metric_params)
     check_has_volume(estimator.metric)
     return metric_options(estimator.metric, estimator.p, estimator.metric_params or {})
 

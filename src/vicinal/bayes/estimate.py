@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_X_y
 from threadpoolctl import threadpool_limits
 
-from vicinal.bayes.contest import FOLDS, Rows, contest
+from vicinal.bayes.contest import FOLDS, Member, Outcomes, Rows, contest
 from vicinal.bayes.decision import numbered_classes
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.index import Index
@@ -18,6 +18,8 @@ from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 MOST_REPEATS, REPEATED_ROWS = 3, 8_000  # small tables are cross-validated several times
 FALLS_TO_COME = 1.2  # it would be 1 if the excess error went as 1/rows; flexible models learn more slowly
 STEEP_FALL = 0.01
+LEAST_EVIDENCE = 8.0  # in log likelihood: the winning blend gains up to about 4 on labels that are pure noise
+WIDEST_GAP = 1e9  # between a column's values, in units of their spread: centring then leaves seven digits
 ROWS_PER_CELL = 10
 MOST_ROWS = 200_000
 LEAST_GROUPS = 2 * FOLDS
@@ -77,8 +79,19 @@ def _wilson(error: float, count: float, z: float) -> tuple[float, float]:
     return (middle - reach) / (1 + z**2 / count), (middle + reach) / (1 + z**2 / count)
 
 
-def _extrapolated(rows: Rows, mistakes: Array, risks: Array, leaders_risk: float, fall: float) -> float:
+def _cross_validated(rows: Rows, members: list[Member]) -> tuple[Outcomes, Array]:
+    """The blend's outcomes, and how much each row's risk fell over the last doubling of the training rows."""
+    repeats = np.clip(REPEATED_ROWS // (len(rows.X) * len(members)), 1, MOST_REPEATS)
+    # Fresh folds, so that luck in the contest's does not flatter the winners.
+    dealings = [rows.dealt_again() for _ in range(repeats)]
+    outcomes = Outcomes(*np.mean([dealt.outcomes(members) for dealt in dealings], axis=0))
+    halved_risks = np.mean([dealt.outcomes(members, halved=True).risks for dealt in dealings], axis=0)
+    return outcomes, halved_risks - outcomes.risks
+
+
+def _extrapolated(rows: Rows, outcomes: Outcomes, fall: float) -> float:
     """The error that the blend would have with unlimited rows, given its `fall` over their last doubling."""
+    mistakes, risks, leaders_risk = outcomes.mistakes, outcomes.risks, float(outcomes.leaders_risks.mean())
     # Its own risks are less noisy than its mistakes, and are believed as far as the mistakes bear them out.
     slack = Z * rows.standard_error(mistakes - risks)
     error = float(np.clip(risks.mean(), mistakes.mean() - slack, mistakes.mean() + slack))
@@ -93,8 +106,14 @@ def _nearest_neighbor_error(rows: Rows) -> float:
     return float(np.mean(rows.labels[nearest_outside_group(index, rows.groups, 1)[1][:, 0]] != rows.labels))
 
 
-def _cautions(rows: Rows, classes: Array, fall: float, is_falling: bool) -> tuple[str, ...]:
-    distinct = len(np.unique(rows.groups))
+def _cover_hart(nearest: float, classes: int) -> tuple[float, float]:
+    chance = 1 - 1 / classes
+    return min(nearest, chance * (1 - max(0, 1 - nearest / chance) ** 0.5)), nearest
+
+
+def _cautions(rows: Rows, classes: Array, evidence: Array, gains: Array) -> tuple[str, ...]:
+    distinct, fall = len(np.unique(rows.groups)), gains.mean()
+    is_falling = fall > max(STEEP_FALL, Z * rows.standard_error(gains))
     sizes = [len(np.unique(rows.groups[rows.labels == label])) for label in range(len(classes))]
     reasons = {
         f"there are only {distinct} independent rows or groups": distinct < FEW_ROWS,
@@ -102,6 +121,9 @@ def _cautions(rows: Rows, classes: Array, fall: float, is_falling: bool) -> tupl
             min(sizes) < FEW_IN_A_CLASS
         ),
         f"the error is still falling as rows are added, by {100 * fall:.1f} points over the last doubling": is_falling,
+        "no model found a clear link between the columns and the classes, and a pattern that all miss looks the same": (
+            evidence.mean() * rows.worth < LEAST_EVIDENCE
+        ),
     }
     return tuple(f"Do not trust the estimate: {reason}." for reason, applies in reasons.items() if applies)
 
@@ -118,6 +140,18 @@ def _repeats_are_chance(X: Array, labels: Array, random: np.random.Generator) ->
     return bool(group_numbers(random.permuted(X, axis=0), None, True).max() < len(X) / ROWS_PER_CELL)
 
 
+def _close_gaps(column: Array) -> None:
+    """Move far values, such as a 1e20 that stands for "missing", nearer. Order is kept, and so the Bayes error is."""
+    values = np.unique(column)
+    if len(values) < 3:
+        return
+    middle = (len(values) - 1) // 2
+    with np.errstate(over="ignore"):
+        gaps, widest = np.diff(values), WIDEST_GAP * np.sort(np.abs(values - values[middle]))[middle]
+    if gaps.max() > widest:
+        column[:] = np.append(0, np.minimum(gaps, widest).cumsum())[np.searchsorted(values, column)]
+
+
 def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) -> tuple[Rows, Array]:
     check_n_jobs(n_jobs)
     X, y = check_X_y(X, y, dtype=np.float64)
@@ -131,6 +165,8 @@ def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) ->
         )
     order = random.permutation(len(X))[:MOST_ROWS]
     X, labels, groups = X[order], labels[order], groups[order]
+    for column in X.T:
+        _close_gaps(column)
     X /= np.where(X.any(axis=0), np.abs(X).max(axis=0), 1)  # so that no square overflows or vanishes
     return Rows(X, labels, groups, len(classes), random, n_jobs), classes
 
@@ -174,23 +210,19 @@ def estimate_bayes_error(
     # The models are small: threads inside them cost more than they gain, and would change the last bits.
     with single_threaded_blas(), threadpool_limits(1, "openmp"):
         members = contest(rows)
-        # Fresh folds, so that luck in the contest's does not flatter the winners.
-        repeats = np.clip(REPEATED_ROWS // (len(rows.X) * len(members)), 1, MOST_REPEATS)
-        dealings = [rows.dealt_again() for _ in range(repeats)]
-        mistakes, risks, leaders_risks = np.mean([dealt.outcomes(members) for dealt in dealings], axis=0)
-        gains = np.mean([dealt.outcomes(members, halved=True)[1] for dealt in dealings], axis=0) - risks
-    held_out, spread = float(mistakes.mean()), rows.standard_error(mistakes)
-    trials = min(len(mistakes), held_out * (1 - held_out) / spread**2) if spread else rows.worth
+        outcomes, gains = _cross_validated(rows, members)
+    held_out, spread = float(outcomes.mistakes.mean()), rows.standard_error(outcomes.mistakes)
+    trials = min(len(rows.X), held_out * (1 - held_out) / spread**2) if spread else rows.worth
     fall = max(0.0, float(gains.mean()))
-    estimate = _extrapolated(rows, mistakes, risks, float(leaders_risks.mean()), fall)
-    nearest, chance = _nearest_neighbor_error(rows), 1 - 1 / len(classes)
+    estimate = _extrapolated(rows, outcomes, fall)
+    nearest = _nearest_neighbor_error(rows)
     return BayesErrorEstimate(
-        estimate,
-        float(max(0, _wilson(estimate, trials, Z)[0] - fall / 8)),
-        float(max(estimate, _wilson(held_out, trials, Z_OF_THE_WINNER)[1])),
-        " + ".join(f"{name} ({view})" for name, view in members),
-        held_out,
-        nearest,
-        (min(nearest, chance * (1 - max(0, 1 - nearest / chance) ** 0.5)), nearest),
-        _cautions(rows, classes, fall, fall > max(STEEP_FALL, Z * rows.standard_error(gains))),
+        estimate=estimate,
+        low=float(max(0, _wilson(estimate, trials, Z)[0] - fall / 8)),
+        high=float(max(estimate, _wilson(held_out, trials, Z_OF_THE_WINNER)[1])),
+        best_model=" + ".join(f"{name} ({view})" for name, view in members),
+        held_out_error=held_out,
+        nearest_neighbor_error=nearest,
+        cover_hart=_cover_hart(nearest, len(classes)),
+        cautions=_cautions(rows, classes, outcomes.evidence, gains),
     )

@@ -37,7 +37,10 @@ def group_numbers(X: Any, groups: ArrayLike | None, join_equal_rows: bool) -> Ar
     count = X.shape[0]
     if groups is not None and np.shape(groups) != (count,):
         raise ValueError(f"groups must have one label for each of the {count} rows, but has shape {np.shape(groups)}")
-    numbers = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+    try:
+        numbers = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+    except TypeError as error:
+        raise ValueError("groups must be all numbers or all text, with none of them missing") from error
     if not join_equal_rows:
         return numbers
     links = sparse.coo_array((np.ones(count), (numbers, numbers[_equal_rows(X)])), (numbers.max() + 1,) * 2)
