@@ -115,3 +115,15 @@ def test_a_file_of_format_1_opens_whole():
     assert_allclose(np.exp(held["density"].score_samples(Q)), 1 / (8 * np.pi))
     table = {"size": [0, 9], "colour": ["red", "blue"], "day": ["2024-01-10", "2024-02-10"]}
     assert [model.predict(table)["prediction"].to_list() for model in held["tables"]] == [["a", "b"], [1.5, 5.5]]
+
+
+def test_options_given_as_pandas_objects(random, path):
+    X, y = pd.DataFrame(random.normal(size=(60, 2)), columns=["a", "b"]), np.arange(60) % 2
+    model = vicinal.KNeighborsBayesClassifier(
+        priors=pd.Series([0.2, 0.8]), metric="mahalanobis", metric_params={"V": X.cov()}
+    ).fit(X, y)
+    again = restored(model, path)
+    assert_array_equal(again.predict_proba(X), model.predict_proba(X))
+    assert_array_equal(again.fit(X, y).predict_proba(X), model.predict_proba(X))
+    with pytest.raises(ValueError, match="Cannot save"):
+        save(X, path)  # its labels would be lost

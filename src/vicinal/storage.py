@@ -65,12 +65,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+def _encode(value: Any, arrays: dict[str, Array], in_model: bool = False) -> Any:
     """A value as JSON. All but the plainest become `[kind, ...]`, and numeric arrays move to `arrays`."""
 
     def each(values: Any) -> list[Any]:
-        return [_encode(item, arrays) for item in values]
+        return [_encode(item, arrays, in_model) for item in values]
 
+    if in_model and hasattr(value, "to_numpy"):  # an option such as `frame.cov()`, whose labels no model reads
+        value = value.to_numpy()
     if isinstance(value, np.generic):
         return ["scalar", _encode(np.asarray(value), arrays)]
     if value is None or type(value) in (bool, int, float, str):
@@ -90,7 +92,7 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return ["sparse", rows.shape, each([rows.data, rows.indices, rows.indptr])]
     if type(value).__module__.startswith("vicinal.") and _class_named(type(value).__name__) is type(value):
         state = value.__getstate__() if isinstance(value, vicinal.Index) else vars(value)
-        return ["object", type(value).__name__, _encode(state, arrays)]
+        return ["object", type(value).__name__, _encode(state, arrays, in_model=True)]
     raise ValueError(f"Cannot save {value!r:.60}: files hold only data, never functions or other libraries' objects")
 
 
