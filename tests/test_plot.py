@@ -5,6 +5,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from scipy.stats import norm
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 
 import vicinal
@@ -68,11 +69,16 @@ def test_other_scores_are_drawn_as_they_are(ax):
 
 def test_bad_input():
     wide, flat = GaussianBayesClassifier().fit(X, y), KNeighborsClassifier().fit(X[:, :2], y)
+    table = load_iris(as_frame=True).data
     for draw, arguments, message in [
         ("decision_regions", [wide], "this one has 4"),
         ("decision_regions", [flat], "Pass X"),
         ("decision_regions", [flat, X], "X must have 2 columns"),
         ("decision_regions", [flat, X[:, :2], y[:5]], "one label for each row"),
+        ("decision_regions", [clone(flat).fit(table.iloc[:, :2], y), table.iloc[:, [1, 0]]], "was fitted with"),
+        ("decision_regions", [clone(flat).fit(X[:, :2], np.c_[y, y]), X[:, :2]], "a classifier of one output"),
+        ("decision_regions", [KNeighborsRegressorCV(2).fit(X[:, :2], y), X[:, :2]], "a classifier of one output"),
+        ("class_densities", [clone(wide).fit(X[:, :1], y), X], "X must have 1 column, but has 4"),
         ("class_densities", [flat], "has no class densities"),
         ("error_against_k", [flat], "needs a KNeighborsClassifierCV"),
     ]:

@@ -34,10 +34,22 @@ def _colours(count: int) -> Array:
     return colormaps["tab10"](np.arange(count)) if count <= 10 else colormaps["turbo"](np.linspace(0.05, 0.95, count))
 
 
-def _check_width(model: Any, width: int) -> None:
+def _checked_rows(model: Any, X: Any, width: int) -> Array | None:
+    """The rows to show, if any, once they and the model are known to suit a plot of `width` columns."""
     check_is_fitted(model)
+    if not hasattr(model, "classes_") or np.ndim(model.classes_[0]):
+        raise ValueError(f"This plot needs a classifier of one output, not {model!r:.60}")
     if model.n_features_in_ != width:
         raise ValueError(f"This plot needs a model of {width} column(s), but this one has {model.n_features_in_}")
+    if X is None:
+        return None
+    rows = check_array(np.reshape(X, (-1, 1)) if width == np.ndim(X) == 1 else X, input_name="X")
+    if rows.shape[1] != width:
+        raise ValueError(f"X must have {width} column{'s' * (width > 1)}, but has {rows.shape[1]}")
+    given, fitted = list(getattr(X, "columns", [])), list(getattr(model, "feature_names_in_", []))
+    if given and fitted and given != fitted:
+        raise ValueError(f"X has the columns {given}, but the model was fitted with {fitted}")
+    return np.asarray(rows)
 
 
 def _as_fitted(model: Any, points: Array) -> Any:
@@ -86,11 +98,8 @@ def decision_regions(
     >>> model = vicinal.GaussianBayesClassifier.from_parameters([[0, 0], [2, 1]], [[1, 0], [0, 1]])
     >>> ax = vicinal.plot.decision_regions(model)
     """
-    _check_width(model, 2)
+    rows = _checked_rows(model, X, 2)
     check_count("resolution", resolution, 2)
-    rows = None if X is None else check_array(X, input_name="X")
-    if rows is not None and rows.shape[1] != 2:
-        raise ValueError(f"X must have 2 columns, but has {rows.shape[1]}")
     if y is not None and (rows is None or np.shape(y) != (len(rows),)):
         raise ValueError(f"y must have one label for each row of X, but has shape {np.shape(y)}")
     across, up = np.meshgrid(*(np.linspace(low, high, resolution) for low, high in _limits(model, rows)))
@@ -115,7 +124,7 @@ def decision_regions(
 
 
 def class_densities(model: Any, X: ArrayLike | None = None, *, resolution: int = 2000, ax: Axes | None = None) -> Axes:
-    """Draw each class's density times its prior, and shade the area that is the model's error.
+    """Draw each class's density times its prior, and shade the area that is the model's error within the range drawn.
 
     Parameters
     ----------
@@ -133,9 +142,8 @@ def class_densities(model: Any, X: ArrayLike | None = None, *, resolution: int =
     """
     if not hasattr(model, "log_densities"):
         raise ValueError(f"{type(model).__name__} has no class densities. Use one of the Bayes classifiers")
-    _check_width(model, 1)
+    rows = _checked_rows(model, X, 1)
     check_count("resolution", resolution, 2)
-    rows = None if X is None else check_array(np.reshape(X, (-1, 1)), input_name="X")
     low, high = _limits(model, rows)[0]
     x = np.linspace(low, high, resolution)
     points = _as_fitted(model, x[:, None])
