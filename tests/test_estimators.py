@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import load_iris
 from sklearn.manifold import TSNE, Isomap
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, LeaveOneOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -291,3 +291,33 @@ def test_copies_can_be_kept_from_predicting_each_other(random, form):
 def test_bad_options(model, arguments, message):
     with pytest.raises(ValueError, match=message):
         model.fit(LINE, SIDES, **arguments)
+
+
+@pytest.mark.parametrize("scoring", ["neg_mean_absolute_error", "neg_mean_squared_error", "r2"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, bool])
+def test_numeric_scores_of_classes_in_small_dtypes(data, scoring, dtype):
+    X, y = data[0], (50 * (data[1] + 1)).astype(dtype)
+    small, wide = (KNeighborsClassifierCV(5, scoring=scoring).fit(X, labels) for labels in (y, y.astype(float)))
+    assert_array_equal(small.cv_results_["mean_test_score"], wide.cv_results_["mean_test_score"])
+
+
+def test_a_lone_row_leaves_a_score_without_a_standard_error(data):
+    X, y = data[0], np.append(data[1][:-1], 7)
+    model = KNeighborsClassifierCV(5, scoring="neg_log_loss", one_standard_error=True).fit(X, y)
+    assert model.best_score_ == pytest.approx(-log_loss(y, model.predict_proba(None)))
+    assert np.isnan(model.cv_results_["standard_error"]).all()
+
+
+def test_bad_weights_are_named(data):
+    with pytest.raises(ValueError, match="weights must be one of"):
+        KNeighborsClassifier().fit(*data).set_params(weights="distanse").predict(data[0])
+    with pytest.raises(ValueError, match="class_weight must be"):
+        KNeighborsClassifier(class_weight=np.ones(3)).fit(*data)
+
+
+def test_a_trees_sample_weight_changes_nothing_as_in_scikit_learn(data, random):
+    X, weights = data[0], random.integers(3, size=120)
+    ours, theirs = (library.KDTree(X, sample_weight=weights) for library in (vicinal, sklearn.neighbors))
+    assert_allclose(ours.query(X, 4), theirs.query(X, 4))
+    assert_array_equal(ours.query_radius(X, 1, count_only=True), theirs.query_radius(X, 1, count_only=True))
+    assert_array_equal(ours.two_point_correlation(X, [0.5, 1]), theirs.two_point_correlation(X, [0.5, 1]))

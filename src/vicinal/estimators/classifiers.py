@@ -63,9 +63,8 @@ class _Classifier(ClassifierMixin, Supervised):
     def _class_factors(self, kept: Array) -> Array:
         given, factors = self.class_weight, np.ones(kept.sum())
         per_output = given if isinstance(given, list) else [given] * len(self._classes)
-        if len(per_output) != len(self._classes) or not all(
-            isinstance(one, dict) or one == "balanced" for one in per_output
-        ):
+        known = all(isinstance(one, dict) or (isinstance(one, str) and one == "balanced") for one in per_output)
+        if not known or len(per_output) != len(self._classes):
             raise ValueError(
                 f'class_weight must be "balanced" or a dict, or a list with one for each output, not {given!r}'
             )
@@ -99,19 +98,17 @@ class _Classifier(ClassifierMixin, Supervised):
             self._fill_in(output, shares, winners, winners < 0, first)
         return shares, winners
 
-    def _gather(self, X: Any, part: int) -> Iterator[Array]:
-        """For each output, the shares (part 0) or the winners (part 1) of all queries."""
-        blocks, first = [], 0
+    def _gather(self, X: Any, with_shares: bool) -> Iterator[Array]:
+        """For each output, the shares or else the winners of all queries."""
+        blocks: list[list[Array]] = [[] for _ in self._labels]
+        first = 0
         for found in self._blocks(self._queries(X)):
             weights = weigh(found, self.weights, self._row_weights)
-            blocks.append(
-                [
-                    self._decide(found, weights, labels[found.rows], output, part == 0, first)[part]
-                    for output, labels in enumerate(self._labels)
-                ]
-            )
+            for output, labels in enumerate(self._labels):
+                shares, winners = self._decide(found, weights, labels[found.rows], output, with_shares, first)
+                blocks[output].append(shares if with_shares else winners)
             first += len(found.starts)
-        return map(np.concatenate, zip(*blocks, strict=True))
+        return map(np.concatenate, blocks)
 
     def _names(self, output: int) -> Array:
         """What each winner's number stands for."""
@@ -123,11 +120,11 @@ class _Classifier(ClassifierMixin, Supervised):
 
     def predict(self, X: ArrayLike | None) -> Array:
         """The class of each query. None stands for each training row, which is left out of its own vote."""
-        return self._named(self._gather(X, 1))
+        return self._named(self._gather(X, with_shares=False))
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
         """Each class's share of the vote, in the order of `classes_`. With several outputs, a list of such tables."""
-        tables = list(self._gather(X, 0))
+        tables = list(self._gather(X, with_shares=True))
         return tables if self.outputs_2d_ else tables[0]
 
 
@@ -227,9 +224,8 @@ class RadiusNeighborsClassifier(_Classifier, ByRadius):
         for classes, label in zip(self._classes, labels, strict=True):
             if np.ndim(label):
                 raise TypeError(f"The outlier_label of classes {classes} is supposed to be a scalar, got {label}.")
-            if isinstance(label, str) != isinstance(classes[0], str) or (
-                classes.dtype.kind in "iub" and label != int(label)
-            ):
+            is_text = isinstance(label, str)
+            if is_text != isinstance(classes[0], str) or (classes.dtype.kind in "iub" and label % 1 != 0):
                 raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {classes} in y.")
         return labels
 

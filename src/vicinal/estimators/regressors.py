@@ -52,17 +52,10 @@ class _Regressor(RegressorMixin, Supervised):
         blocks = []
         for found in self._blocks(self._queries(X)):
             weights = weigh(found, self.weights, self._row_weights)
-            blocks.append(
-                [
-                    self._decide(found, weights, targets[found.rows], output)
-                    for output, targets in enumerate(self._targets)
-                ]
-            )
-        return (
-            np.concatenate(blocks, axis=1)
-            .T.reshape(-1, *self._target_shape)
-            .astype(self._target_dtype, order="C", copy=False)
-        )
+            outputs = enumerate(self._targets)
+            blocks.append([self._decide(found, weights, targets[found.rows], output) for output, targets in outputs])
+        means: Array = np.concatenate(blocks, axis=1).T.reshape(-1, *self._target_shape)
+        return means.astype(self._target_dtype, order="C", copy=False)
 
 
 @documented(weights=WEIGHTS_PARAMETER)

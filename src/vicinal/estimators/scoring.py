@@ -37,15 +37,18 @@ def _row_scores(scoring: Any, y: Array, weights: Array) -> Callable[[Array], Arr
     table = y.reshape(len(y), -1)
     if scoring == "accuracy":
         return lambda predicted: (predicted.reshape(table.shape) == table).all(axis=1)
+    if scoring not in ("neg_mean_absolute_error", "neg_mean_squared_error", "r2"):
+        return None
+    if table.dtype.kind in "OSU":
+        raise ValueError(f"The scoring {scoring!r} needs numbers, but y holds text")
+    table = table.astype(np.float64)  # differences of classes in a small integer dtype would wrap round
     if scoring == "neg_mean_absolute_error":
         return lambda predicted: -np.abs(predicted.reshape(table.shape) - table).mean(axis=1)
     if scoring == "neg_mean_squared_error":
         return lambda predicted: -((predicted.reshape(table.shape) - table) ** 2).mean(axis=1)
-    if scoring == "r2":
-        variances = np.average((table - np.average(table, 0, weights)) ** 2, 0, weights)
-        scales = np.where(np.ptp(table.astype(float), axis=0) > 0, variances, np.inf)
-        return lambda predicted: 1 - ((predicted.reshape(table.shape) - table) ** 2 / scales).mean(axis=1)
-    return None
+    variances = np.average((table - np.average(table, 0, weights)) ** 2, 0, weights)
+    scales = np.where(np.ptp(table, axis=0) > 0, variances, np.inf)
+    return lambda predicted: 1 - ((predicted.reshape(table.shape) - table) ** 2 / scales).mean(axis=1)
 
 
 def make_score(scoring: Any, y: Array, classes: Any, sample_weight: Array | None, groups: Array) -> Score:
@@ -70,8 +73,11 @@ def make_score(scoring: Any, y: Array, classes: Any, sample_weight: Array | None
             return float(get_scorer(scoring)(known, rows, y[rows], **options))
 
         known = (_KnownTargets if classes is None else _KnownClasses)(predictions, shares, classes)
-        parts = min(JACKKNIFE_PARTS, group_count)
-        without_each = [score(np.flatnonzero(groups % parts != part)) for part in range(parts)]
-        return score(np.arange(len(y))), np.sqrt((parts - 1) * np.var(without_each))
+        whole, parts = score(np.arange(len(y))), min(JACKKNIFE_PARTS, group_count)
+        try:
+            without_each = [score(np.flatnonzero(groups % parts != part)) for part in range(parts)]
+        except ValueError:  # a rare class lies wholly in one part, and the scorer needs every class
+            return whole, np.nan
+        return whole, np.sqrt((parts - 1) * np.var(without_each))
 
     return by_scorer if row_scores is None else mean_of_rows

@@ -50,7 +50,7 @@ ATTRIBUTES = """n_neighbors_, weights_, metric_, metric_params_
 
 
 def _as_list(name: str, options: Any) -> list[Any]:
-    listed = [options] if isinstance(options, str) or callable(options) else list(options)
+    listed = [options] if isinstance(options, str | None) or callable(options) else list(options)
     if not listed:
         raise ValueError(f"{name} must not be empty")
     return listed
@@ -87,19 +87,18 @@ class _Selector(MultiOutputMixin, BaseEstimator):
         candidates, scores = [], []
         for entry in _as_list("metrics", self.metrics):
             metric, parameters = entry if isinstance(entry, tuple | list) else (entry, None)
-            for weights, k, score in self._sweep(
-                self._estimator(metric=metric, metric_params=parameters), X, y, groups, sample_weight, all_weights
-            ):
+            model = self._estimator(metric=metric, metric_params=parameters)
+            for weights, k, score in self._sweep(model, X, y, groups, sample_weight, all_weights):
                 candidates.append({"n_neighbors": k, "weights": weights, "metric": metric, "metric_params": parameters})
                 scores.append(score)
         self._choose(candidates, *np.array(scores).T)
         self.best_estimator_ = best = self._estimator(**candidates[self.best_index_]).fit(X, y, sample_weight)
         self.n_neighbors_, self.weights_, self.metric_ = best.n_neighbors, best.weights, best.metric
         self.metric_params_ = best.effective_metric_params_
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(
-            {name: vars(best)[name] for name in vars(best).keys() & {"classes_", "n_features_in_", "feature_names_in_"}}
-        )
+        for name in "classes_", "n_features_in_", "feature_names_in_":
+            self.__dict__.pop(name, None)  # from an earlier fit
+            if hasattr(best, name):
+                setattr(self, name, getattr(best, name))
         return self
 
     def _sweep(
@@ -118,9 +117,8 @@ class _Selector(MultiOutputMixin, BaseEstimator):
             )
         model.fit(X, y, sample_weight)
         scoring = self._default_scoring if self.scoring is None else self.scoring
-        score = make_score(
-            scoring, model._targets_of(np.arange(len(y))), getattr(model, "classes_", None), sample_weight, groups
-        )
+        targets, classes = model._targets_of(np.arange(len(y))), getattr(model, "classes_", None)
+        score = make_score(scoring, targets, classes, sample_weight, groups)
         found = Neighbors.nearest(*nearest_outside_group(model._index, groups, int(most)))
         for weights in all_weights:
             model.weights = weights
@@ -132,18 +130,16 @@ class _Selector(MultiOutputMixin, BaseEstimator):
 
         def score_afresh(k: int, _: Any) -> tuple[float, float]:
             nearest = Neighbors.nearest(distances[:, :k], rows[:, :k])
-            return score(
-                *self._predictor(model, nearest.rows)(nearest, weigh(nearest, model.weights, model._row_weights))
-            )
+            predict = self._predictor(model, nearest.rows)
+            return score(*predict(nearest, weigh(nearest, model.weights, model._row_weights)))
 
         def score_prefix(predict: Any, weights: Array, k: int, _: Any) -> tuple[float, float]:
             return score(*predict(replace(found, lengths=np.full(len(rows), k)), weights))
 
         work: Any = score_afresh
         if model.weights in SAME_FOR_EVERY_K:
-            work = partial(
-                score_prefix, self._predictor(model, found.rows), weigh(found, model.weights, model._row_weights)
-            )
+            weights = weigh(found, model.weights, model._row_weights)
+            work = partial(score_prefix, self._predictor(model, found.rows), weights)
         threads = 1 if callable(model.weights) or callable(self.scoring) else thread_count(self.n_jobs, 10 * rows.size)
         return run(work, range(1, rows.shape[1] + 1), threads, ignore)
 

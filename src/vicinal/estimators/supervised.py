@@ -85,10 +85,7 @@ class Supervised(NeighborsBase):
         Explanation
         """
         found = self._all(X)
-        weights, queries = (
-            weigh(found, self.weights, self._row_weights),
-            found.owners(),
-        )
+        weights, queries = weigh(found, self.weights, self._row_weights), found.owners()
         totals = np.bincount(queries, weights)[queries]
         shares = weights / np.where(totals != 0, totals, 1)
         return Explanation(*map(found.per_query, (found.rows, self._targets_of(found.rows), found.distances, shares)))

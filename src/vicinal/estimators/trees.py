@@ -60,6 +60,7 @@ class Tree:
 
     @property
     def data(self) -> Any:
+        """The stored rows."""
         return self._index.data
 
     def query(
@@ -111,7 +112,7 @@ class KDTree(Tree):
     metric : str, default="minkowski"
         One that docs/metrics.md lists for a kd-tree.
     sample_weight : array-like, optional
-        Stored, but not used by any query.
+        Stored, but not used by any query. In scikit-learn too, only `kernel_density` uses it.
     **kwargs
         The metric's parameters.
 

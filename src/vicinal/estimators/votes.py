@@ -36,6 +36,7 @@ def _by_distance(found: Neighbors, weights: str | None) -> Array:
 
 def weigh(found: Neighbors, weights: Weights, row_weights: Array | None) -> Array:
     """Each neighbour's weight. One at infinite distance has none."""
+    check_weights(weights)  # which `set_params` may change without a new fit
     if callable(weights):
         given = weights(found.per_query(found.distances))
         values = np.array(given if found.k else np.concatenate(given), np.float64).ravel()
@@ -85,12 +86,8 @@ def _vote(
 ) -> None:
     classes, own = len(tallies), pointer(tallies, 0)
     for query in range(len(starts)):
-        voters, votes, count, total = (
-            pointer(labels, starts[query]),
-            pointer(weights, starts[query]),
-            lengths[query],
-            0.0,
-        )
+        voters, votes = pointer(labels, starts[query]), pointer(weights, starts[query])
+        count, total = lengths[query], 0.0
         for voter in range(count):
             if not 0 <= voters[voter] < classes:
                 raise ValueError("A label is out of range: the model is corrupt")
