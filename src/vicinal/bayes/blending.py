@@ -24,7 +24,8 @@ def blend(members: list[Array], labels: Array) -> Blend:
     shares = np.bincount(labels, minlength=classes) / count
     log_shares = np.broadcast_to(np.log(np.maximum(shares, 0.5 / count)), (count, classes))
     logs = np.array([member.T for member in [*members, log_shares]])
-    own_logs, rows = logs[:, labels, np.arange(count)], np.arange(count)
+    rows = np.arange(count)
+    own_logs = logs[:, labels, rows]
 
     def product(powers: Array) -> Array:
         return np.exp(log_normalised(np.tensordot(powers, logs, 1).T).T)
@@ -37,10 +38,12 @@ def blend(members: list[Array], labels: Array) -> Blend:
         noise_slope = 2 * parameters[-1] * np.sum((shares[labels] - own) / likelihoods)
         return -np.log(likelihoods).mean(), -np.append(slopes, noise_slope) / count
 
+    # The parameters: a power for each member, one for the classes' shares, and the root of the share of noise.
     start = [*[1 / len(members)] * len(members), 0, 0.1]
     bounds = [*[(0, 20)] * len(members), (-5, 5), (1e-3, 1)]
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}).x
-    posteriors = (1 - fitted[-1] ** 2) * product(fitted[:-1]).T + fitted[-1] ** 2 * shares
+    powers, noise = fitted[:-1], fitted[-1] ** 2
+    posteriors = (1 - noise) * product(powers).T + noise * shares
     return Blend(posteriors, float(np.log(posteriors[rows, labels]).sum()))
 
 

@@ -115,8 +115,9 @@ def _shrunk(covariances: Array, shares: Array, sizes: Array, kind: str, shrinkag
     """The covariances and the amounts by which they shrank. If they are to be shared, only one of each."""
     pooled, freedoms = np.tensordot(shares, covariances, 1)[None], np.maximum(sizes - 1, 0)
     if kind != "diagonal":
-        diagonal, totals = np.diag(np.diag(pooled[0])), (sizes.sum(keepdims=True), freedoms.sum(keepdims=True))
-        pooled, amounts = _towards(diagonal, np.eye(len(diagonal)), pooled, *totals, shrinkage)
+        diagonal = np.diag(np.diag(pooled[0]))
+        size, freedom = sizes.sum(keepdims=True), freedoms.sum(keepdims=True)
+        pooled, amounts = _towards(diagonal, np.eye(len(diagonal)), pooled, size, freedom, shrinkage)
         if kind == "shared":
             return pooled, amounts
     return _towards(pooled[0], _floored(pooled[0])[1], covariances, sizes, freedoms, shrinkage)
@@ -124,7 +125,7 @@ def _shrunk(covariances: Array, shares: Array, sizes: Array, kind: str, shrinkag
 
 def fitted_normals(moments: ClassMoments, kind: str, shrinkage: float | str) -> tuple[Normals, Array, Array]:
     """The distributions, their covariances and the shrinkage of each. Constant columns are ignored."""
-    full, shares, (count, width) = kind != "diagonal", moments.weights / moments.weights.sum(), moments.means.shape
+    full, shares = kind != "diagonal", moments.weights / moments.weights.sum()
     within = np.sqrt(shares @ (np.diagonal(moments.covariances, 0, 1, 2) if full else moments.covariances))
     # A column that varies only between the classes is the best evidence there is, so it needs a unit too.
     scales = np.where(within > 0, within, np.ptp(moments.means, axis=0))
@@ -134,10 +135,10 @@ def fitted_normals(moments: ClassMoments, kind: str, shrinkage: float | str) -> 
     units = np.outer(scales, scales) if full else scales**2
     standard = np.array([covariance[cells] / units for covariance in moments.covariances])
     matrices, amounts = _shrunk(standard, shares, moments.sizes, kind, shrinkage)
-    covariances, whiteners = np.zeros((2, len(matrices), *(width,) * (1 + full)))
-    peaks = np.empty(len(matrices))
+    shape = len(matrices), *moments.covariances.shape[1:]
+    covariances, whiteners, peaks = np.zeros(shape), np.zeros(shape), np.empty(len(matrices))
     for place, (matrix, whitener, log_determinant) in enumerate(map(_floored, matrices)):
         covariances[place][cells], whiteners[place][cells] = matrix * units, (whitener.T / scales).T
         peaks[place] = log_peak(log_determinant + 2 * np.log(scales).sum(), len(varying))
-    each = np.arange(count) % len(matrices)
+    each = np.arange(len(shares)) % len(matrices)  # a shared matrix serves every class
     return Normals(moments.means, whiteners[each], peaks[each]), covariances[each], amounts[each]

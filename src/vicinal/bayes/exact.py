@@ -54,11 +54,11 @@ class _LogRatio:
     log_odds: float
 
     @staticmethod
-    def of(means: Array, covariances: Array, log_odds: float = 0) -> "_LogRatio":
+    def of(means: Array, covariances: Array, priors: Any = (1, 1)) -> "_LogRatio":
         first, second = np.linalg.cholesky(covariances)
         axes, spreads, _ = np.linalg.svd(solve_triangular(second, first, lower=True))
         gaps = solve_triangular(second, means[0] - means[1], lower=True) @ axes
-        return _LogRatio(spreads**2, gaps**2, log_odds)
+        return _LogRatio(spreads**2, gaps**2, np.log(priors[1]) - np.log(priors[0]))
 
     def cumulant(self, s: Any, reach: float = 0) -> Any:
         """ln E[exp(sQ)] for real or complex s of about the size `reach`."""
@@ -97,6 +97,18 @@ class _LogRatio:
             totals += (heights / [points, 1 - points]).sum(axis=1).imag
             s += step
         raise ArithmeticError("The integral for the Bayes error did not converge")
+
+
+def _bounds(means: Array, covariances: Array, priors: Array) -> tuple[float, float]:
+    """Bhattacharyya's and Chernoff's, summed over all pairs of classes."""
+    bhattacharyya = chernoff = 0.0
+    for pair in map(list, combinations(range(len(priors)), 2)):
+        first, second = priors[pair]
+        ratio = _LogRatio.of(means[pair], covariances[pair], priors[pair])
+        halfway = ratio.cumulant(0.5)
+        bhattacharyya += first * np.exp(halfway)
+        chernoff += min(first * np.exp(min(ratio.least().fun, halfway)), first, second)
+    return float(bhattacharyya), float(chernoff)
 
 
 def _sampled_mistakes(means: Array, covariances: Array, priors: Array, points: int, random_state: Any) -> Array:
@@ -153,22 +165,16 @@ def gaussian_bayes_error(
     all_priors = checked_priors(priors, np.ones(len(centres)))
     possible = all_priors > 0  # the other classes are never chosen, and add nothing to the error
     centres, matrices, shares = centres[possible], matrices[possible], all_priors[possible]
-    mistakes, standard_error, bhattacharyya, chernoff = np.zeros(1), 0.0, 0.0, 0.0
-    for pair in map(list, combinations(range(len(shares)), 2)):
-        first, second = shares[pair]
-        ratio = _LogRatio.of(centres[pair], matrices[pair], np.log(second) - np.log(first))
-        bhattacharyya += first * np.exp(ratio.cumulant(0.5))
-        chernoff += min(first * np.exp(min(ratio.least().fun, ratio.cumulant(0.5))), first, second)
-        if len(shares) == 2:
-            mistakes = np.clip(first * ratio.mistakes(), 0, shares)
-    if len(shares) > 2:
+    mistakes, standard_error = np.zeros(1), 0.0
+    if len(shares) == 2:
+        mistakes = np.clip(shares[0] * _LogRatio.of(centres, matrices, shares).mistakes(), 0, shares)
+    elif len(shares) > 2:
         samples = _sampled_mistakes(centres, matrices, shares, int(n_points), random_state)
         mistakes, standard_error = samples.mean(axis=0), samples.sum(axis=1).std(ddof=1) / SCRAMBLES**0.5
     class_errors = np.ones(len(possible))
     class_errors[possible] = mistakes / shares
-    return GaussianBayesError(
-        float(mistakes.sum()), class_errors, float(standard_error), float(bhattacharyya), float(chernoff)
-    )
+    bounds = _bounds(centres, matrices, shares)
+    return GaussianBayesError(float(mistakes.sum()), class_errors, float(standard_error), *bounds)
 
 
 def bhattacharyya_distance(

@@ -99,7 +99,8 @@ class GaussianBayesClassifier(BayesClassifier):
         check_choice("covariance", self.covariance, ("full", "shared", "diagonal"))
         check_n_jobs(self.n_jobs)
         amount: Any = self.shrinkage
-        if not (0 <= float(amount) <= 1 if isinstance(amount, Real) else isinstance(amount, str) and amount == "auto"):
+        is_auto = isinstance(amount, str) and amount == "auto"
+        if not (is_auto or (isinstance(amount, Real) and 0 <= float(amount) <= 1)):
             raise ValueError(f"shrinkage must be 'auto' or a number from 0 to 1, not {amount!r}")
         # A NaN shows in the moments, which saves a pass over the rows.
         rows, targets = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
@@ -150,7 +151,8 @@ class GaussianBayesClassifier(BayesClassifier):
             raise ValueError(f"classes must be {count} different labels, one for each mean, not {classes!r}")
         model = cls("shared" if linear else "full", priors, costs, 0)
         model.means_, model.covariances_, model.shrinkage_ = centres, matrices, np.zeros(count)
-        model._normals, model._linear, model.n_features_in_ = given_normals(centres, matrices), linear, centres.shape[1]
+        model._normals, model._linear = given_normals(centres, matrices), linear
+        model.n_features_in_ = centres.shape[1]
         model._set_classes(labels, np.ones(count))
         return model
 
@@ -162,7 +164,7 @@ class GaussianBayesClassifier(BayesClassifier):
 
     def mahalanobis(self, X: ArrayLike) -> Array:
         """The Mahalanobis distance, not squared, to each class's mean under that class's covariance."""
-        rows = self._queries(X)
+        rows = self._queries(X)  # first, so that an unfitted model says so
         return np.sqrt(self._normals.squared_distances(rows, self.n_jobs))
 
     def boundary(self, a: Any = None, b: Any = None) -> Boundary:
@@ -182,7 +184,8 @@ class GaussianBayesClassifier(BayesClassifier):
             stakes = stakes * (self.costs_[pair, pair[::-1]] - self.costs_[pair, pair])
         if stakes.min() <= 0:
             raise ValueError("There is no boundary: a prior is 0, or a mistake costs no more than the right decision")
-        (mean_a, mean_b), (precision_a, precision_b) = self.means_[pair], map(self._normals.precision, pair)
+        mean_a, mean_b = self.means_[pair]
+        precision_a, precision_b = map(self._normals.precision, pair)
         height_a, height_b = self._normals.log_peaks[pair] + log_of(stakes)
         # In terms of the differences, so that nothing large cancels when the covariances are equal.
         quadratic, slope = (precision_b - precision_a) / 2, precision_a @ (mean_a - mean_b)

@@ -19,7 +19,8 @@ def _clusters(rows: Array, count: int, random: np.random.Generator) -> Array:
         tried = random.choice(len(rows), 4, p=chances / chances.sum())
         squares = np.minimum(nearest, norms[tried, None] - 2 * rows[tried] @ rows.T + norms)
         best = squares.sum(axis=1).argmin()
-        nearest, seeds = squares[best], [*seeds, tried[best]]
+        nearest = squares[best]
+        seeds.append(tried[best])
     centres = rows[seeds]
     for _ in range(6):
         members = np.eye(count)[:, (rows @ centres.T - np.vecdot(centres, centres) / 2).argmax(axis=1)]
@@ -43,7 +44,8 @@ def mixture_scores(
     members = [_clusters(rows, min(components, len(rows) // ROWS_PER_COMPONENT + 1), random) for rows in classes]
     ends = np.cumsum([len(own) for own in members])
     spans = [slice(end - len(own), end) for end, own in zip(ends, members, strict=True)]
-    features, previous = classes if shared else list(map(_with_products, classes)), -np.inf
+    features = classes if shared else list(map(_with_products, classes))
+    previous = -np.inf
     for _ in range(MOST_ROUNDS):
         sizes = np.concatenate([own.sum(axis=1) for own in members]) + 1e-6
         moments = np.vstack([own @ rows for own, rows in zip(members, features, strict=True)]) / sizes[:, None]
@@ -61,7 +63,8 @@ def mixture_scores(
         for label, (span, rows) in enumerate(zip(spans, features, strict=True)):
             scores = slopes[span] @ rows.T + offsets[span, None]
             log_members = log_normalised(scores.T).T
-            members[label], likelihood = np.exp(log_members), likelihood + (scores[0] - log_members[0]).sum()
+            members[label] = np.exp(log_members)
+            likelihood += (scores[0] - log_members[0]).sum()  # what normalising took off each row
         if abs(likelihood - previous) < 2e-4 * len(X):
             break
         previous = likelihood

@@ -74,7 +74,8 @@ def checked_parameters(means: ArrayLike, covariances: ArrayLike) -> tuple[Array,
     """The means as rows, and a symmetric matrix for each class."""
     centres, matrices = as_numbers("means", means), as_numbers("covariances", covariances)
     if centres.ndim == 1:  # one dimension, in plain numbers
-        centres, matrices = centres[:, None], matrices[..., None, None] if matrices.ndim < 2 else matrices
+        centres = centres[:, None]
+        matrices = matrices[..., None, None] if matrices.ndim < 2 else matrices
     if centres.ndim != 2 or len(centres) < 2 or not centres.size:
         raise ValueError(f"means must have a row for each of at least two classes, but has shape {np.shape(means)}")
     count, width = centres.shape

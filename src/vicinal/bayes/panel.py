@@ -121,7 +121,8 @@ class Split:
     def _answer(self, model: Model, rows: Array, queries: Array, quick: bool) -> Array:
         # Rows come in random order. The first of each class joins them, so that the limit drops no class.
         used = np.union1d(np.arange(min(len(rows), model.most_rows)), np.unique(self._labels, return_index=True)[1])
-        random, restarts = np.random.default_rng(self._seed), 1 if quick else model.restarts
+        random = np.random.default_rng(self._seed)
+        restarts = 1 if quick else model.restarts
         runs = [log_normalised(model.scores(rows[used], self._labels[used], queries, random)) for _ in range(restarts)]
         return np.maximum(runs, LEAST_LOG_POSTERIOR).mean(axis=0)
 

@@ -72,7 +72,22 @@ class Tree:
         breadth_first: bool = False,
         sort_results: bool = True,
     ) -> Any:
-        """The distances and rows of the k nearest, or only the rows. The last three options have no effect."""
+        """Find the k nearest rows, ordered by distance and then by row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        k : int, default=1
+        return_distance : bool, default=True
+        dualtree, breadth_first, sort_results : bool
+            Have no effect.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, k)
+            Only if `return_distance`.
+        rows : ndarray of shape (n_queries, k)
+        """
         distances, rows = self._index.query(X, k)
         return (distances, rows) if return_distance else rows
 
@@ -84,7 +99,21 @@ class Tree:
         count_only: bool = False,
         sort_results: bool = False,
     ) -> Any:
-        """For each query: an array of the rows within r, nearest first; or (rows, distances); or their count."""
+        """Find the rows within a radius, inclusive, nearest first.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        r : float or array-like of shape (n_queries,)
+        return_distance, count_only, sort_results : bool, default=False
+
+        Returns
+        -------
+        rows : object ndarray of shape (n_queries,)
+            An array for each query, or with `count_only` its length.
+        distances : object ndarray of shape (n_queries,)
+            Only if `return_distance`.
+        """
         if count_only and return_distance:
             raise ValueError("count_only and return_distance cannot both be true")
         if sort_results and not return_distance:
