@@ -100,9 +100,9 @@ class _Classifier(ClassifierMixin, Supervised):
 
     def _gather(self, X: Any, with_shares: bool) -> Iterator[Array]:
         """For each output, the shares or else the winners of all queries."""
+        queries, first = self._queries(X), 0
         blocks: list[list[Array]] = [[] for _ in self._labels]
-        first = 0
-        for found in self._blocks(self._queries(X)):
+        for found in self._blocks(queries):
             weights = weigh(found, self.weights, self._row_weights)
             for output, labels in enumerate(self._labels):
                 shares, winners = self._decide(found, weights, labels[found.rows], output, with_shares, first)
