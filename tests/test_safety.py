@@ -5,11 +5,13 @@ import pickle
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import vicinal
 from vicinal import Index
 from vicinal.runtime import threads
 
@@ -204,3 +206,14 @@ def test_searching_imports_neither_scikit_learn_nor_the_command_line(run_python)
         FIRST_ANSWER.format("f8") + "; import sys; print({'sklearn', 'typer', 'polars', 'torch'} & set(sys.modules))"
     )
     assert run_python(script) == "1\nset()\n"
+
+
+@pytest.mark.parametrize("name", ["KNeighborsRegressor", "GaussianBayesClassifier", "KNeighborsBayesClassifier"])
+def test_estimators_do_not_drop_a_mask(random, name):
+    X, y, model = random.normal(size=(40, 2)), np.arange(40) % 2, getattr(vicinal, name)()
+    masked = np.ma.masked_greater(X, 1)
+    for call in partial(model.fit, masked, y), partial(model.fit(X, y).predict, masked):
+        with pytest.raises(ValueError, match="X has masked values"):
+            call()
+    with pytest.raises(ValueError, match="y has masked values"):
+        model.fit(X, np.ma.masked_equal(y, 1))

@@ -257,7 +257,8 @@ class Index:
         """
         table, count, _ = self._read(Q)
         arguments = partial(self._fill, table), _as_radii(r, count), _own_rows(table, count)
-        return Neighborhoods(*with_progress(partial(find_within, *arguments, self.n_jobs), 2 * count, progress))
+        search = partial(find_within, *arguments, self.shape[1], self.n_jobs)
+        return Neighborhoods(*with_progress(search, 2 * count, progress))
 
     def _read(self, Q: Any) -> tuple[Any, int, int]:
         """The queries as a table, their number, and the stored row that the first one is."""

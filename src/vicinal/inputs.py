@@ -63,8 +63,10 @@ def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(values))
 
 
-def from_tensor(values: Any) -> Any:
-    """A PyTorch tensor, on any device, as a NumPy array. Anything else stays as it is."""
+def unwrapped(values: Any, name: str) -> Any:
+    """A PyTorch tensor, on any device, as a NumPy array. A mask is refused, as converting would drop it."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values: fill them in or drop their rows")
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(values, torch.Tensor):
         return values
@@ -72,10 +74,9 @@ def from_tensor(values: Any) -> Any:
 
 
 def _as_array(values: Any, name: str) -> Array:
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values: fill them in or drop their rows")
+    values = unwrapped(values, name)
     try:
-        table = np.asarray(from_tensor(values))
+        table = np.asarray(values)
         numbers = table.astype(np.float64) if table.dtype.kind == "O" else table
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be a table of numbers with rows of equal length: {error}") from error

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from vicinal.estimators.base import validated
 from vicinal.runtime.pointers import Array
 
 DECISION_PARAMETERS = """priors : array-like of shape (n_classes,), optional
@@ -101,7 +102,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _queries(self, X: ArrayLike) -> Array:
         """Values are left for the densities to check, as they read them anyway."""
         check_is_fitted(self, "classes_")
-        return np.asarray(validate_data(self, X, reset=False, dtype=[np.float64, np.float32], ensure_all_finite=False))
+        return np.asarray(validated(self, X, reset=False, dtype=[np.float64, np.float32], ensure_all_finite=False))
 
     def _pair(self, a: Any, b: Any) -> list[int]:
         """The places of two classes, which a model of only two need not name."""

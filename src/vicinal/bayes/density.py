@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, numbered_classes
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.bayes.volumes import Ball, check_has_volume
-from vicinal.estimators.base import check_count, documented, keep_arguments
+from vicinal.estimators.base import check_count, documented, keep_arguments, validated
 from vicinal.estimators.trees import metric_options
 from vicinal.index import Index
 from vicinal.measure import Parameters, check_parameters, complete_parameters, pairwise_distances
@@ -115,7 +115,7 @@ class KNeighborsDensity(DensityMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the rows. `y` is ignored."""
         metric, parameters = _checked_metric(self)
-        rows = validate_data(self, X)
+        rows = validated(self, X)
         if self.n_neighbors > len(rows):
             raise ValueError(f"n_neighbors is {self.n_neighbors}, but X has only n_samples = {len(rows)}")
         self._sample = Sample.of(rows, rows, metric, parameters, self)
@@ -125,7 +125,7 @@ class KNeighborsDensity(DensityMixin, BaseEstimator):
     def score_samples(self, X: ArrayLike | None) -> Array:
         """The log density at each query. None stands for each training row, which is left out of its own estimate."""
         check_is_fitted(self, "_sample")
-        return self._sample.log_density(None if X is None else validate_data(self, X, reset=False), self.n_neighbors)
+        return self._sample.log_density(None if X is None else validated(self, X, reset=False), self.n_neighbors)
 
     def score(self, X: ArrayLike | None, y: Any = None) -> float:
         """The sum of the log densities. They do not integrate to 1, so this is no guide to choosing k."""
@@ -181,7 +181,7 @@ class KNeighborsBayesClassifier(BayesClassifier):
         metric, parameters = _checked_metric(self)
         if self.per_class_metric and (metric not in COVARIANCE_OF or parameters):
             raise ValueError("per_class_metric needs the metric 'seuclidean' or 'mahalanobis', and no metric_params")
-        rows, targets = validate_data(self, X, y)
+        rows, targets = validated(self, X, y)
         classes, labels = numbered_classes(targets)
         if self.per_class_metric:
             gaussian = GaussianBayesClassifier(COVARIANCE_OF[metric], n_jobs=self.n_jobs).fit(rows, labels)

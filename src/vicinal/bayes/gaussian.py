@@ -6,12 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import validate_data
 
 from vicinal.bayes.covariance import class_moments, fitted_normals
 from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, log_of, numbered_classes
 from vicinal.bayes.normals import checked_parameters, given_normals
-from vicinal.estimators.base import check_choice, documented, keep_arguments
+from vicinal.estimators.base import check_choice, documented, keep_arguments, validated
 from vicinal.estimators.supervised import checked_sample_weight
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
@@ -103,7 +102,7 @@ class GaussianBayesClassifier(BayesClassifier):
         if not (is_auto or (isinstance(amount, Real) and 0 <= float(amount) <= 1)):
             raise ValueError(f"shrinkage must be 'auto' or a number from 0 to 1, not {amount!r}")
         # A NaN shows in the moments, which saves a pass over the rows.
-        rows, targets = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
+        rows, targets = validated(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
         weights = checked_sample_weight(sample_weight, len(rows))
         if weights is not None and not weights.all():
             rows, targets, weights = rows[weights > 0], targets[weights > 0], weights[weights > 0]

@@ -15,7 +15,7 @@ from distributed import futures_of
 
 import vicinal.index
 from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
-from vicinal.inputs import as_table, rows_numbered_from
+from vicinal.inputs import as_table, rows_numbered_from, unwrapped
 from vicinal.measure import MetricLike, Parameters, check_parameters, moments_of
 from vicinal.metrics.moments import covariance
 from vicinal.metrics.names import needs_estimate
@@ -80,7 +80,11 @@ def as_chunks(values: Any, like: Any = None) -> Any:
         if values.ndim == 1:
             values = values.astype(_plain_dtype(values))
         values = values.to_dask_array(lengths=True)
-    array = values if isinstance(values, da.Array) else da.from_array(np.asarray(values), -1)
+    array = (
+        values
+        if isinstance(values, da.Array)
+        else da.from_array(np.asarray(unwrapped(values, "X" if like is None else "y")), -1)
+    )
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
     if like is not None and array.shape[:1] != like.shape[:1]:

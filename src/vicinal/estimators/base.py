@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from vicinal.estimators.neighbors import Neighbors, PartialIndex
 from vicinal.estimators.trees import Tree, build_index, metric_options
-from vicinal.inputs import PackedBits, from_tensor
+from vicinal.inputs import PackedBits, unwrapped
 from vicinal.measure import check_parameters
 from vicinal.runtime.pointers import Array
 from vicinal.search.results import sort_by_row
@@ -60,6 +60,10 @@ def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
+def validated(estimator: Any, X: Any, y: Any = "no_validation", **options: Any) -> Any:
+    return validate_data(estimator, unwrapped(X, "X"), unwrapped(y, "y"), **options)
+
+
 def as_graph(offsets: Array, distances: Array, rows: Array, columns: int, mode: str) -> Any:
     check_choice("mode", mode, ("connectivity", "distance"))
     kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
@@ -90,9 +94,9 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
                 f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros"
             )
         if isinstance(X, PackedBits):
-            checked = validate_data(self, np.broadcast_to(False, X.shape), y, reset=reset, **options)  # for its shape
+            checked = validated(self, np.broadcast_to(False, X.shape), y, reset=reset, **options)  # for its shape
             return X if isinstance(y, str) else (X, checked[1])
-        return validate_data(self, from_tensor(X), from_tensor(y), reset=reset, **options)
+        return validated(self, X, y, reset=reset, **options)
 
     def _fit_index(self, X: Any, kept: Array | None = None) -> None:
         if self.n_neighbors is not None:

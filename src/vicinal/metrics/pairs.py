@@ -6,9 +6,9 @@ of pair put axis j into partial sum j mod 8 and add the partial sums in order, s
 
 import numpy as np
 
-from vicinal.runtime.jit import record
+from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load, load_first, spread
-from vicinal.runtime.pointers import Array, Pointer, prefetch
+from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch
 from vicinal.runtime.target import HAS_AVX512
 from vicinal.runtime.vectors import (
     Vector,
@@ -295,6 +295,20 @@ class Products(Terms):
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return tile((self.product(x, y), self.product(x, x), self.product(y, y)))
+
+
+@kernel
+def _read_lanes(blocks: Array, positions: Array, rows: Array) -> None:
+    for entry in range(len(positions)):
+        lane = pointer(blocks, positions[entry] // BLOCK) + positions[entry] % BLOCK
+        for axis in range(rows.shape[1]):
+            pointer(rows, entry)[axis] = lane[axis * BLOCK]
+
+
+def rows_in_blocks(blocks: Array, positions: Array) -> Array:
+    """A copy of the rows at some positions of an array of blocks."""
+    _read_lanes(blocks, positions.astype(np.int64), rows := np.empty((len(positions), blocks.shape[1]), blocks.dtype))
+    return rows
 
 
 def padded(values: Array) -> Array:

@@ -91,4 +91,4 @@ class Distinct(Search):
             picked = queries if chosen is None else queries[chosen]
             self._inner.search(picked.__getitem__, len(picked), within, 1, report)
 
-        return find_within(fill, radii, np.full(len(radii), -1), 1, ignore)
+        return find_within(fill, radii, np.full(len(radii), -1), queries.shape[1], 1, ignore)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vicinal.metrics.base import Metric
-from vicinal.metrics.pairs import BLOCK, TILE, BlockPair, Dot, Pair, RowPair, TilePair
+from vicinal.metrics.pairs import BLOCK, TILE, BlockPair, Dot, Pair, RowPair, TilePair, rows_in_blocks
 from vicinal.metrics.spherical import Correlation, Cosine, cosine_from_sums
 from vicinal.runtime.arrays import aligned_empty, read_only
 from vicinal.runtime.jit import kernel, record
@@ -137,7 +137,7 @@ class Blocks:
     def __getitem__(self, chosen: slice | Array) -> Array:
         """As they were given, except under correlation."""
         rows = np.arange(*chosen.indices(self._size)) if isinstance(chosen, slice) else chosen
-        return self._blocks[rows // BLOCK, :, rows % BLOCK]
+        return rows_in_blocks(self._blocks, rows)
 
     def fill_table(self, queries: Array, table: Array, first_row: int = 0) -> None:
         """Columns before `first_row` may be left as they are."""

@@ -19,6 +19,7 @@ Fill = Callable[[Within, Array | None, Report], None]
 
 PROBES = 64
 LARGEST_ROOM = 256  # with more neighbours than this, counting first costs less than moving them
+NARROW = 16  # columns. Wider rows always cost more to measure again than to move
 ROOM_BYTES = 2**27
 
 
@@ -28,13 +29,14 @@ def count_within(fill: Fill, radii: Array, own_rows: Array, chosen: Array | None
     return counted.counts
 
 
-def _guess_room(fill: Fill, radii: Array, own_rows: Array) -> int:
+def _guess_room(fill: Fill, radii: Array, own_rows: Array, width: int) -> int:
     if len(radii) <= 4 * PROBES:
         return LARGEST_ROOM
+    largest = LARGEST_ROOM if width <= NARROW else ROOM_BYTES
     probes = np.arange(PROBES) * len(radii) // PROBES
     counts = np.sort(count_within(fill, radii[probes], own_rows[probes], probes, ignore))
     usual, high = int(counts[PROBES // 2]), int(counts[-4]) + 4
-    room = min(high + high // 4, LARGEST_ROOM, ROOM_BYTES // (NEIGHBOUR_BYTES * len(radii)))
+    room = min(high + high // 4, largest, ROOM_BYTES // (NEIGHBOUR_BYTES * len(radii)))
     return room if room >= usual else 0
 
 
@@ -48,10 +50,10 @@ def _move(first: Within, offsets: Array, distances: Array, rows: Array) -> None:
 
 
 def find_within(
-    fill: Fill, radii: Array, own_rows: Array, n_jobs: int | None, report: Report
+    fill: Fill, radii: Array, own_rows: Array, width: int, n_jobs: int | None, report: Report
 ) -> tuple[Array, Array, Array]:
     """Offsets, distances and rows. Each query is reported twice."""
-    count, room = len(radii), _guess_room(fill, radii, own_rows)
+    count, room = len(radii), _guess_room(fill, radii, own_rows, width)
     first, offsets = Within.empty(radii, own_rows, np.full(count, room)), np.zeros(count + 1, np.int64)
     fill(first, None, report)
     total = int(np.cumsum(first.counts, out=offsets[1:])[-1]) if count else 0

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from vicinal.metrics.base import Metric
-from vicinal.metrics.pairs import BLOCK, RoughPair
+from vicinal.metrics.pairs import BLOCK, RoughPair, rows_in_blocks
 from vicinal.runtime.arrays import read_only
 from vicinal.runtime.jit import Shortcuts, inline, kernel
 from vicinal.runtime.memory import load, store
@@ -197,7 +197,7 @@ class Tree(Search):
     def _at(self, positions: Array) -> Array:
         if self._points is not None:
             return self._points[self._leaves.rows[positions]]
-        return self._leaves.blocks[positions // BLOCK, :, positions % BLOCK]
+        return rows_in_blocks(self._leaves.blocks, positions)
 
     def rows(self, chosen: slice | Array) -> Array:
         return self._at(self._positions[chosen])
