@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from vicinal.estimators.base import validated
+from vicinal.estimators.labels import numbered_classes
 from vicinal.runtime.pointers import Array
 
 DECISION_PARAMETERS = """priors : array-like of shape (n_classes,), optional
@@ -58,16 +58,12 @@ def _check_order(name: str, given: Any, classes: list[Any]) -> None:
             raise ValueError(f"{name} must be in the order of the classes, {classes}, but is labelled {labels}")
 
 
-def numbered_classes(y: Array) -> tuple[Array, Array]:
-    """The classes, and each row's place among them."""
-    if y.dtype == object and any(label is None for label in y):
-        raise ValueError(f"y must not have missing labels, but row {y.tolist().index(None)} is None")
-    if y.dtype.kind not in "iub":
-        check_classification_targets(y)
-    classes = np.unique(y)
+def rival_classes(y: Array) -> tuple[Array, Array]:
+    """Two or more classes, and each row's place among them."""
+    classes, labels = numbered_classes(y)
     if len(classes) < 2:
         raise ValueError(f"A decision needs at least two classes, but y has only one class: {classes.tolist()[0]!r}")
-    return classes, np.searchsorted(classes, y)
+    return classes, labels
 
 
 def log_of(probabilities: Array) -> Array:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, numbered_classes
+from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, rival_classes
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.bayes.volumes import Ball, check_has_volume
 from vicinal.estimators.base import check_count, documented, keep_arguments, validated
@@ -182,7 +182,7 @@ class KNeighborsBayesClassifier(BayesClassifier):
         if self.per_class_metric and (metric not in COVARIANCE_OF or parameters):
             raise ValueError("per_class_metric needs the metric 'seuclidean' or 'mahalanobis', and no metric_params")
         rows, targets = validated(self, X, y)
-        classes, labels = numbered_classes(targets)
+        classes, labels = rival_classes(targets)
         if self.per_class_metric:
             gaussian = GaussianBayesClassifier(COVARIANCE_OF[metric], n_jobs=self.n_jobs).fit(rows, labels)
             each = [{"V": covariance} for covariance in gaussian.covariances_]

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_X_y
 from threadpoolctl import threadpool_limits
 
 from vicinal.bayes.contest import FOLDS, Member, Outcomes, Rows, contest
-from vicinal.bayes.decision import numbered_classes
+from vicinal.bayes.decision import rival_classes
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.index import Index
 from vicinal.inputs import unwrapped
@@ -156,7 +156,7 @@ def _close_gaps(column: Array) -> None:
 def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) -> tuple[Rows, Array]:
     check_n_jobs(n_jobs)
     X, y = check_X_y(unwrapped(X, "X"), unwrapped(y, "y"), dtype=np.float64)
-    classes, labels = numbered_classes(y)
+    classes, labels = rival_classes(y)
     random = np.random.default_rng(random_state)
     groups = group_numbers(X, groups, not _repeats_are_chance(X, labels, random))
     if groups.max() + 1 < LEAST_GROUPS:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal.bayes.covariance import class_moments, fitted_normals
-from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, log_of, numbered_classes
+from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, log_of, rival_classes
 from vicinal.bayes.normals import checked_parameters, given_normals
 from vicinal.estimators.base import check_choice, documented, keep_arguments, validated
 from vicinal.estimators.supervised import checked_sample_weight
@@ -106,7 +106,7 @@ class GaussianBayesClassifier(BayesClassifier):
         weights = checked_sample_weight(sample_weight, len(rows))
         if weights is not None and not weights.all():
             rows, targets, weights = rows[weights > 0], targets[weights > 0], weights[weights > 0]
-        classes, labels = numbered_classes(targets)
+        classes, labels = rival_classes(targets)
         with single_threaded_blas():
             moments = class_moments(rows, labels, weights, self.covariance != "diagonal", self.n_jobs)
             self._normals, self.covariances_, self.shrinkage_ = fitted_normals(moments, self.covariance, amount)

@@ -80,11 +80,8 @@ def as_chunks(values: Any, like: Any = None) -> Any:
         if values.ndim == 1:
             values = values.astype(_plain_dtype(values))
         values = values.to_dask_array(lengths=True)
-    array = (
-        values
-        if isinstance(values, da.Array)
-        else da.from_array(np.asarray(unwrapped(values, "X" if like is None else "y")), -1)
-    )
+    values = unwrapped(values, "X" if like is None else "y")
+    array = values if isinstance(values, da.Array) else da.from_array(np.asarray(values), -1)
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
     if like is not None and array.shape[:1] != like.shape[:1]:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils.multiclass import check_classification_targets
 
 from vicinal.estimators.base import check_choice, documented, keep_arguments
+from vicinal.estimators.labels import numbered_classes
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
 from vicinal.estimators.votes import Weights, vote, vote_of_all, weigh
@@ -46,12 +46,8 @@ class _Classifier(ClassifierMixin, Supervised):
             message = "A column-vector y was passed when a 1d array was expected. Change its shape with ravel()"
             warnings.warn(message, DataConversionWarning, stacklevel=2)
             y = y.ravel()
-        if y.dtype.kind not in "iub" or y.ndim > 1:
-            check_classification_targets(y)
         self.outputs_2d_ = y.ndim == 2
-        self._classes, self._labels = zip(
-            *(np.unique(column, return_inverse=True) for column in np.atleast_2d(y.T)), strict=True
-        )
+        self._classes, self._labels = zip(*map(numbered_classes, np.atleast_2d(y.T)), strict=True)
         self.classes_ = list(self._classes) if self.outputs_2d_ else self._classes[0]
         self._fit_rows(X, weights)
         if self.class_weight is not None:
