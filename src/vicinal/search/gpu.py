@@ -16,7 +16,7 @@ from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.runtime.arrays import read_only
 from vicinal.runtime.jit import kernel
 from vicinal.runtime.pointers import Array, pointer
-from vicinal.runtime.threads import IN_PLACE, Report, ignore, map_blocks, run, split, thread_count
+from vicinal.runtime.threads import IN_CACHE, IN_PLACE, Report, ignore, map_blocks, run, split, thread_count
 from vicinal.runtime.vectors import minimum
 from vicinal.search.base import Search
 from vicinal.search.collectors import Collector
@@ -133,8 +133,10 @@ class DeviceScan(Search):
         """Tensors of bytes and of terms, and the embedding's error. Blocks are sent while others are encoded."""
         import torch
 
-        with torch.inference_mode(False):  # other threads are not in the caller's mode, and must write to these
+        with torch.inference_mode(False):  # other threads are not in the caller's mode, and must write to this
             codes = torch.empty((len(rows), self._code_bytes), dtype=torch.int8, device=device)
+        if codes.is_cuda:  # nor are they on the caller's stream, whose work may still be using this memory
+            torch.cuda.current_stream(device).synchronize()
         terms = np.empty((len(rows), 3))
 
         def encode(block: slice) -> float:
@@ -144,7 +146,8 @@ class DeviceScan(Search):
             codes[block] = torch.from_numpy(words.view(np.int8))
             return error
 
-        errors = map_blocks(encode, len(rows), 8 * self._code_bytes, self._n_jobs, IN_PLACE)
+        block_bytes = IN_CACHE if self.metric.moves_rows else IN_PLACE
+        errors = map_blocks(encode, len(rows), 8 * self._code_bytes, self._n_jobs, block_bytes)
         return codes, torch.from_numpy(terms).to(device), max(errors)
 
     def rows(self, chosen: slice | Array) -> Array:
