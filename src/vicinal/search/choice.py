@@ -83,7 +83,7 @@ def build_search(options: Options, metric: Metric, points: Any, borrowed: bool) 
         return brute()
     candidate = tree(trees[0])
     tree_work = _probe(candidate, points)
-    if tree_work <= 1.5 * _scan_overhead(width):
+    if tree_work <= (1.5 if count < 20_000 else 3) * _scan_overhead(width):  # no scan of so many rows does better
         return candidate
     rival = brute()
     return candidate if tree_work <= _scan_overhead(width) + _probe(rival, points) else rival
