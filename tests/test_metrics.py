@@ -38,6 +38,12 @@ def test_a_bad_value_is_named_on_either_side_of_a_lopsided_table(dtype, value):
             pairwise_distances(*tables)
 
 
+def test_y_is_checked_even_if_x_has_no_rows():
+    assert pairwise_distances(np.empty((0, 20)), np.ones((3, 20))).shape == (0, 3)
+    with pytest.raises(ValueError, match="Y has NaN in row 0"):
+        pairwise_distances(np.empty((0, 20)), np.full((3, 20), np.nan))
+
+
 @pytest.mark.parametrize("case", ["cosine", "manhattan", "minkowski weighted"])
 def test_narrow_dtypes(case):
     for seed in range(30):

@@ -125,10 +125,10 @@ def pairwise_distances(
         raise ValueError(f"X has {queries.shape[1]} columns, but Y has {table.shape[1]}")
     require_memory(8 * count * size, "distances", count * size, "Pass X in parts, or search with an Index")
     distances = np.empty((count, size))
-    if size == 0 or count == 0:
+    if size == 0:
         return distances
     storage = storage_for(metric, complete_parameters(metric, metric_params, table, name), table, name, range(size))
-    lopsided = LOPSIDED * count < size and table.shape[1] >= WORTH_TURNING
+    lopsided = 0 < LOPSIDED * count < size and table.shape[1] >= WORTH_TURNING
     if lopsided and storage.metric.is_symmetric and isinstance(queries, np.ndarray):
         _tabulate(storage, (table, name), (queries, "X"), distances.T, n_jobs)  # arranging the long side costs more
     else:
