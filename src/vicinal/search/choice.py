@@ -58,8 +58,10 @@ def build_search(options: Options, metric: Metric, points: Any, borrowed: bool) 
         kind = filter_for(metric.space)
         return Scan(metric, kind, owned(), n_jobs) if kind else Exhaustive(metric, points, n_jobs)
 
-    if isinstance(metric, Function | Precomputed):
-        return (Calling if isinstance(metric, Function) else Given)(metric, owned())
+    if isinstance(metric, Function):
+        return Calling(metric, owned())
+    if isinstance(metric, Precomputed):
+        return Given(metric, owned())
     if isinstance(metric, SparseMetric):
         from vicinal.search.sparse import InvertedIndex  # scipy.sparse is slow to import
 
@@ -83,7 +85,7 @@ def build_search(options: Options, metric: Metric, points: Any, borrowed: bool) 
         return brute()
     candidate = tree(trees[0])
     tree_work = _probe(candidate, points)
-    if tree_work <= (1.5 if count < 20_000 else 3) * _scan_overhead(width):  # no scan of so many rows does better
+    if tree_work <= (1.5 if count < 20_000 else 3) * _scan_overhead(width):  # not worth a trial of the scan
         return candidate
     rival = brute()
     return candidate if tree_work <= _scan_overhead(width) + _probe(rival, points) else rival

@@ -32,11 +32,12 @@ def count_within(fill: Fill, radii: Array, own_rows: Array, chosen: Array | None
 def _guess_room(fill: Fill, radii: Array, own_rows: Array, width: int) -> int:
     if len(radii) <= 4 * PROBES:
         return LARGEST_ROOM
-    largest = LARGEST_ROOM if width <= NARROW else ROOM_BYTES
     probes = np.arange(PROBES) * len(radii) // PROBES
     counts = np.sort(count_within(fill, radii[probes], own_rows[probes], probes, ignore))
     usual, high = int(counts[PROBES // 2]), int(counts[-4]) + 4
-    room = min(high + high // 4, largest, ROOM_BYTES // (NEIGHBOUR_BYTES * len(radii)))
+    room = min(high + high // 4, ROOM_BYTES // (NEIGHBOUR_BYTES * len(radii)))
+    if width <= NARROW:
+        room = min(room, LARGEST_ROOM)
     return room if room >= usual else 0
 
 
