@@ -98,7 +98,7 @@ def test_search_maps_arrays(random, monkeypatch):
     np.save("queries.npy", X[:5] + 1)
     given, build = [], vicinal.Index
     monkeypatch.setattr(
-        "vicinal.tables.lookup.Index", lambda X, *rest, **options: given.append(X) or build(X, *rest, **options)
+        "vicinal.tables.search.Index", lambda X, *rest, **options: given.append(X) or build(X, *rest, **options)
     )
     found = pl.read_csv(run("search data.npy queries.npy -k 2 --metric manhattan --memory-limit 1GB").stdout_bytes)
     distances, rows = build(X, "manhattan").query(X[:5] + 1, 2)
@@ -142,7 +142,7 @@ def test_search_maps_arrays(random, monkeypatch):
     ],
 )
 def test_mistake_gives_one_line_and_changes_no_file(flowers, monkeypatch, command, message):
-    monkeypatch.setattr("vicinal.tables.formats.BLOCK_BYTES", 500)
+    monkeypatch.setattr("vicinal.tables.reading.formats.BLOCK_BYTES", 500)
     flowers.filter(kind="rose").write_csv("roses.csv")
     texts = {"empty.csv": "", "other.csv": "a,b\n1,2\n", "late.csv": "length,b\n" + "9,2\n" * 300 + "9,2,3\n"}
     for name, text in (texts | dict.fromkeys(["broken.parquet", "broken.xlsx", "broken.npy"], "junk")).items():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import vicinal
-from vicinal.tables import evaluation
-from vicinal.tables.scores import number_scores, proportion
+from vicinal.tables.evaluation import evaluate as evaluation
+from vicinal.tables.evaluation.scores import number_scores, proportion
 
 
 def as_table(X, y, **others):
@@ -96,7 +96,7 @@ def test_time_series_gets_a_caution(random):
 
 def test_large_table_holds_out_one_fold(random, monkeypatch):
     monkeypatch.setattr(evaluation, "ALL_FOLDS_ROWS", 100)
-    monkeypatch.setattr("vicinal.tables.tuning.METRIC_ROWS", 50)
+    monkeypatch.setattr("vicinal.tables.models.tuning.METRIC_ROWS", 50)
     y = np.arange(300) % 2
     found = vicinal.evaluate(as_table(random.normal(size=(300, 2)) + 6 * y[:, None], y), "y")
     assert (found.held_out, accuracy(found).value) == (60, 1)

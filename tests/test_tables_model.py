@@ -7,7 +7,6 @@ from polars.testing import assert_frame_equal
 from scipy.spatial.distance import cdist
 
 import vicinal
-from vicinal.tables import lookup
 
 pytestmark = pytest.mark.filterwarnings("error::vicinal.TableWarning")
 MODELS = "knn", "gaussian", "gaussian-shared", "gaussian-diagonal"
@@ -70,7 +69,7 @@ def test_case_spaces_and_order_do_not_matter(people, model):
 def test_batches_keep_every_row_in_order(people, model, tmp_path, monkeypatch):
     people = people.with_columns(age=pl.when(pl.col("age") > 30).then("age"))
     people.write_csv(tmp_path / "new.csv")
-    monkeypatch.setattr("vicinal.tables.formats.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("vicinal.tables.reading.formats.BLOCK_BYTES", 2000)
     batches = list(model.predict_batches(tmp_path / "new.csv"))
     assert len(batches) > 3
     assert_frame_equal(pl.concat(batches).drop("income", "age"), model.predict(people).drop("income", "age"))
@@ -117,7 +116,7 @@ def test_dates_written_in_other_ways(tmp_path, monkeypatch):
     days = {"day": [f"2024-{month:02}-15" for month in range(1, 13)], "half": ["first"] * 6 + ["second"] * 6}
     # Only the first batch shows that the month comes first. The last row is a spreadsheet's 4 November 2024.
     (tmp_path / "new.csv").write_text("day\n02/25/2024\n02/11/2024\n45600\n")
-    monkeypatch.setattr("vicinal.tables.formats.BLOCK_BYTES", 5)
+    monkeypatch.setattr("vicinal.tables.reading.formats.BLOCK_BYTES", 5)
     assert vicinal.fit_table(days, "half").predict(tmp_path / "new.csv")["prediction"].to_list() == [
         "first",
         "first",
@@ -181,7 +180,7 @@ def search(*sources, **options):
 
 @pytest.mark.parametrize("own_rows", [False, True])
 def test_search_of_arrays_is_brute_force(random, monkeypatch, own_rows):
-    monkeypatch.setattr(lookup, "BLOCK_NEIGHBOURS", 50)
+    monkeypatch.setattr("vicinal.tables.search.BLOCK_NEIGHBOURS", 50)
     X, Q = random.normal(size=(60, 3)), None if own_rows else random.normal(size=(20, 3))
     distances = cdist(X, X) + np.diag([np.inf] * 60) if own_rows else cdist(Q, X)
     assert search(X, Q, k=3)["row"].to_list() == distances.argsort()[:, :3].ravel().tolist()

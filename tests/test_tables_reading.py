@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 import vicinal
-from vicinal.tables import formats
-from vicinal.tables.cells import Conventions, read_dates, read_numbers
-from vicinal.tables.training import prepare
+from vicinal.tables.features.training import prepare
+from vicinal.tables.reading import formats
+from vicinal.tables.reading.cells import Conventions, read_dates, read_numbers
 
 HEADER = ["Height", "Income", "Town", "Joined", "Kind"]
 

@@ -29,13 +29,13 @@ from .inputs import PackedBits as PackedBits
 from .measure import pairwise_distances as pairwise_distances
 from .storage import load as load
 from .storage import save as save
-from .tables.drift import TableWarning as TableWarning
-from .tables.evaluation import Evaluation as Evaluation
-from .tables.evaluation import evaluate as evaluate
-from .tables.fitting import fit_table as fit_table
-from .tables.lookup import search_batches as search_batches
-from .tables.model import TableModel as TableModel
-from .tables.table import Table as Table
+from .tables.evaluation.evaluate import Evaluation as Evaluation
+from .tables.evaluation.evaluate import evaluate as evaluate
+from .tables.features.drift import TableWarning as TableWarning
+from .tables.models.fitting import fit_table as fit_table
+from .tables.models.model import TableModel as TableModel
+from .tables.reading.table import Table as Table
+from .tables.search import search_batches as search_batches
 from .tables.writing import write_table as write_table
 
 __all__: list[str]

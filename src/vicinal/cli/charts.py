@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 
 from vicinal.cli.sections import MODEL_NAMES
 from vicinal.plot import error_against_k
-from vicinal.tables.evaluation import Evaluation
+from vicinal.tables.evaluation.evaluate import Evaluation
 from vicinal.tables.writing import printable
 
 MOST_DOTS = 1500

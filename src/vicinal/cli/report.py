@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vicinal.cli.charts import charts
 from vicinal.cli.sections import MODEL_NAMES, headline, sections, verdict
-from vicinal.tables.evaluation import Evaluation
+from vicinal.tables.evaluation.evaluate import Evaluation
 from vicinal.tables.writing import printable
 
 MOST_CLASSES = 30  # in the confusion matrix

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
-from vicinal.tables.columns import Column
-from vicinal.tables.evaluation import Evaluation
-from vicinal.tables.scores import Interval
+from vicinal.tables.evaluation.evaluate import Evaluation
+from vicinal.tables.evaluation.scores import Interval
+from vicinal.tables.reading.columns import Column
 
 MODEL_NAMES = {
     "baseline": "Baseline",

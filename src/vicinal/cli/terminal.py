@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from vicinal.cli.sections import Section, columns_section, headline, sections, verdict
-from vicinal.tables.evaluation import Evaluation
-from vicinal.tables.model import TableModel
+from vicinal.tables.evaluation.evaluate import Evaluation
+from vicinal.tables.models.model import TableModel
 from vicinal.tables.writing import printable
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import polars as pl
 
 from vicinal.storage import replacing
-from vicinal.tables.table import PARQUET, WORKBOOKS
+from vicinal.tables.reading.table import PARQUET, WORKBOOKS
 
 FORMULA = r"^\s*[-+=@]"
 SIGNED_NUMBER = r"^\s*[-+][$€£]?[\d.,\s]*([eE][-+]?\d+)?%?\s*$"

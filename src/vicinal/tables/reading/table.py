@@ -11,10 +11,10 @@ from typing import Any
 
 import polars as pl
 
-from vicinal.tables.cells import Conventions
-from vicinal.tables.formats import TextFile, Workbook, as_polars, in_blocks
-from vicinal.tables.layout import name_key
-from vicinal.tables.margins import only_data
+from vicinal.tables.reading.cells import Conventions
+from vicinal.tables.reading.formats import TextFile, Workbook, as_polars, in_blocks
+from vicinal.tables.reading.layout import name_key
+from vicinal.tables.reading.non_data_rows import only_data
 
 WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
 PARQUET = ".parquet", ".pq"

@@ -9,8 +9,8 @@ import polars as pl
 
 from vicinal.runtime.pointers import Array
 from vicinal.storage import savable
-from vicinal.tables import cells
-from vicinal.tables.cells import Conventions
+from vicinal.tables.reading import cells
+from vicinal.tables.reading.cells import Conventions
 
 QUANTITIES = "number", "date", "time"
 MOSTLY = 0.9  # a column is of a kind if this share of its values is

@@ -6,10 +6,10 @@ from dataclasses import replace
 import polars as pl
 
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions, durations_in_seconds
-from vicinal.tables.drift import Watch
-from vicinal.tables.features import encode, read_columns
-from vicinal.tables.table import Table
+from vicinal.tables.features.drift import Watch
+from vicinal.tables.features.encoding import encode, read_columns
+from vicinal.tables.reading.cells import Conventions, durations_in_seconds
+from vicinal.tables.reading.table import Table
 
 
 def _inherit(own: Conventions, earlier: Conventions) -> Conventions:

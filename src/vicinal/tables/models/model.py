@@ -10,13 +10,13 @@ import polars as pl
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.votes import average, vote, weigh
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions
-from vicinal.tables.columns import Column
-from vicinal.tables.drift import Extent, Watch, warn
-from vicinal.tables.features import Scaling
-from vicinal.tables.incoming import encoded_batches
-from vicinal.tables.layout import distinct_names
-from vicinal.tables.table import as_table
+from vicinal.tables.features.drift import Extent, Watch, warn
+from vicinal.tables.features.encoding import Scaling
+from vicinal.tables.features.incoming import encoded_batches
+from vicinal.tables.reading.cells import Conventions
+from vicinal.tables.reading.columns import Column
+from vicinal.tables.reading.layout import distinct_names
+from vicinal.tables.reading.table import as_table
 
 BATCH_VALUES = 2**21  # of features, neighbours and probabilities together
 FARTHEST = 1e30  # standard deviations: an absurd value gets a warning, and does not stop the other rows

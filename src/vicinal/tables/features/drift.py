@@ -10,8 +10,8 @@ import polars as pl
 
 from vicinal.runtime.pointers import Array
 from vicinal.storage import savable
-from vicinal.tables.cells import Conventions
-from vicinal.tables.columns import Column, unreadable_rows
+from vicinal.tables.reading.cells import Conventions
+from vicinal.tables.reading.columns import Column, unreadable_rows
 
 PLAIN_FACTOR = 2  # kilograms to pounds counts
 EXAMPLES = 3

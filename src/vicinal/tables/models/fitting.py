@@ -11,12 +11,12 @@ from vicinal.bayes.decision import checked_priors
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.base import check_choice, check_count
 from vicinal.runtime.pointers import Array
-from vicinal.tables.drift import Extent
-from vicinal.tables.features import Scaling
-from vicinal.tables.layout import name_key
-from vicinal.tables.model import TableModel
-from vicinal.tables.training import Training, prepare
-from vicinal.tables.tuning import choose
+from vicinal.tables.features.drift import Extent
+from vicinal.tables.features.encoding import Scaling
+from vicinal.tables.features.training import Training, prepare
+from vicinal.tables.models.model import TableModel
+from vicinal.tables.models.tuning import choose
+from vicinal.tables.reading.layout import name_key
 
 COVARIANCES = {"gaussian": "full", "gaussian-shared": "shared", "gaussian-diagonal": "diagonal"}
 NEVER_FAR = 2.0  # standard deviations, or one changed category

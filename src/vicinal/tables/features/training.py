@@ -11,11 +11,11 @@ import polars as pl
 from vicinal.estimators.base import check_choice
 from vicinal.estimators.groups import group_numbers
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions, as_text, category_keys, durations_in_seconds, read_numbers
-from vicinal.tables.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows
-from vicinal.tables.features import encode, read_columns, row_names, total_width
-from vicinal.tables.layout import name_key
-from vicinal.tables.table import as_table, find_column, find_columns
+from vicinal.tables.features.encoding import encode, read_columns, row_names, total_width
+from vicinal.tables.reading.cells import Conventions, as_text, category_keys, durations_in_seconds, read_numbers
+from vicinal.tables.reading.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows
+from vicinal.tables.reading.layout import name_key
+from vicinal.tables.reading.table import as_table, find_column, find_columns
 
 MOST_CLASSES = 1000
 MOST_NUMBERED_CLASSES = 20  # a target with more whole numbers than this is a quantity

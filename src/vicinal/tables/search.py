@@ -11,13 +11,13 @@ import polars as pl
 
 from vicinal.index import Index
 from vicinal.runtime.pointers import Array
-from vicinal.tables.cells import Conventions, as_text, durations_in_seconds
-from vicinal.tables.columns import Column, describe_columns
-from vicinal.tables.drift import Watch, warn
-from vicinal.tables.features import Scaling, encode, read_columns, row_names
-from vicinal.tables.incoming import encoded_batches
-from vicinal.tables.layout import name_key
-from vicinal.tables.table import Table, as_table, find_columns
+from vicinal.tables.features.drift import Watch, warn
+from vicinal.tables.features.encoding import Scaling, encode, read_columns, row_names
+from vicinal.tables.features.incoming import encoded_batches
+from vicinal.tables.reading.cells import Conventions, as_text, durations_in_seconds
+from vicinal.tables.reading.columns import Column, describe_columns
+from vicinal.tables.reading.layout import name_key
+from vicinal.tables.reading.table import Table, as_table, find_columns
 
 # Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
 SCALED_METRICS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "l1", "l2", "cityblock"

@@ -8,7 +8,7 @@ from scipy.special import bdtr
 from vicinal.estimators.groups import nearest_outside_group
 from vicinal.index import Index
 from vicinal.runtime.pointers import Array
-from vicinal.tables.training import Training
+from vicinal.tables.features.training import Training
 
 NEIGHBOURS = 15
 CONSENSUS = 0.8

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from vicinal.tables.cells import Conventions, quantity_text
-from vicinal.tables.layout import SAMPLE_ROWS
+from vicinal.tables.reading.cells import Conventions, quantity_text
+from vicinal.tables.reading.layout import SAMPLE_ROWS
 
 NUMERAL = r"^[-+]?[.,]?\d[-+\d.,e]*$"
 TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt)( \(.*\))?:?\s*$"

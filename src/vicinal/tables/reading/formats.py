@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import polars as pl
 
-from vicinal.tables.layout import (
+from vicinal.tables.reading.layout import (
     BLANK,
     SAMPLE_ROWS,
     Layout,

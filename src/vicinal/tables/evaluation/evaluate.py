@@ -13,13 +13,13 @@ from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_ba
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.groups import deal_folds
 from vicinal.runtime.pointers import Array
-from vicinal.tables.columns import Column
-from vicinal.tables.features import Scaling
-from vicinal.tables.fitting import COVARIANCES
-from vicinal.tables.scores import Interval, number_scores, proportion, recalls
-from vicinal.tables.suspects import Suspect, find_suspects
-from vicinal.tables.training import Training, prepare
-from vicinal.tables.tuning import Choice, choose
+from vicinal.tables.evaluation.scores import Interval, number_scores, proportion, recalls
+from vicinal.tables.evaluation.suspects import Suspect, find_suspects
+from vicinal.tables.features.encoding import Scaling
+from vicinal.tables.features.training import Training, prepare
+from vicinal.tables.models.fitting import COVARIANCES
+from vicinal.tables.models.tuning import Choice, choose
+from vicinal.tables.reading.columns import Column
 
 FOLDS = 5
 ALL_FOLDS_ROWS = 20_000  # beyond this, one fold alone measures accuracy to about a point

@@ -8,8 +8,8 @@ import polars as pl
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.storage import savable
-from vicinal.tables.cells import Conventions, as_text
-from vicinal.tables.columns import Column
+from vicinal.tables.reading.cells import Conventions, as_text
+from vicinal.tables.reading.columns import Column
 
 
 def _width(column: Column) -> int:
