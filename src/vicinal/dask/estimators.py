@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from vicinal.dask.index import Found, Index, as_chunks, filled_chunks, lazily
 from vicinal.estimators.base import check_choice, check_count, keep_arguments
 from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.scoring import magnitudes
 from vicinal.estimators.trees import metric_options
 from vicinal.estimators.votes import Weights, average, check_weights, vote, vote_of_all, weigh
 from vicinal.measure import MetricLike, Parameters, check_parameters
@@ -181,7 +182,8 @@ class KNeighborsRegressor(RegressorMixin, _Base):
         """R², averaged over the outputs. A constant output scores 1 if it is predicted exactly, and otherwise 0."""
         predicted, truth = _predicted_and_true(self.predict(X), y)
         truth = truth.astype(np.float64)
-        errors, variances = dask.compute(((predicted - truth) ** 2).mean(axis=0), truth.var(axis=0))
+        units = magnitudes(abs(truth).max(axis=0, keepdims=True).compute())
+        errors, variances = dask.compute((((predicted - truth) / units) ** 2).mean(axis=0), (truth / units).var(axis=0))
         if not np.isfinite(variances).all():
             raise ValueError("y has NaN or infinity")
         unexplained = np.divide(errors, variances, out=np.sign(errors), where=variances > 0)

@@ -5,17 +5,17 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 
 from vicinal.estimators.base import documented, keep_arguments
 from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.scoring import R2Mixin
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
 from vicinal.estimators.votes import Weights, average, weigh
 from vicinal.measure import MetricLike, Parameters
 from vicinal.runtime.pointers import Array
 
 
-class _Regressor(RegressorMixin, Supervised):
+class _Regressor(R2Mixin, Supervised):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index the training rows.
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,7 +17,7 @@ from vicinal.estimators.classifiers import KNeighborsClassifier
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.regressors import KNeighborsRegressor
-from vicinal.estimators.scoring import Score, make_score
+from vicinal.estimators.scoring import R2Mixin, Score, make_score
 from vicinal.estimators.supervised import Explanation
 from vicinal.estimators.votes import SAME_FOR_EVERY_K, Weights, check_weights, weigh
 from vicinal.runtime.pointers import Array
@@ -254,7 +254,7 @@ class KNeighborsClassifierCV(ClassifierMixin, _Selector):
 
 
 @documented(parameters=PARAMETERS, attributes=ATTRIBUTES)
-class KNeighborsRegressorCV(RegressorMixin, _Selector):
+class KNeighborsRegressorCV(R2Mixin, _Selector):
     """A `KNeighborsRegressor` that chooses k, the weights and the metric by leave-one-out scores.
 
     Parameters

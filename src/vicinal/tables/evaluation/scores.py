@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
+from vicinal.estimators.scoring import GroupedMean, magnitudes
 from vicinal.runtime.pointers import Array
 
 
@@ -17,23 +18,19 @@ class Interval:
     high: float
 
 
-def _variance_of_mean(values: Array, groups: Array) -> tuple[float, int]:
-    """And the number of groups."""
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], values - values.mean())
-    return float((sums**2).sum() / len(values) ** 2 * len(sums) / max(len(sums) - 1, 1)), len(sums)
-
-
 def proportion(hits: Array, groups: Array) -> Interval:
     """Jeffreys' interval, for as many independent rows as would vary this much."""
-    share, (variance, group_count) = float(hits.mean()), _variance_of_mean(hits.astype(float), groups)
-    count = min(share * (1 - share) / variance, len(hits)) if variance > 1e-20 else group_count
+    grouped = GroupedMean(groups)
+    share, error = grouped.with_error(hits)
+    count = min(share * (1 - share) / error**2, len(hits)) if error > 1e-10 else grouped.group_count
     low, high = betaincinv(share * count + 0.5, (1 - share) * count + 0.5, [0.025, 0.975]).tolist()
     return Interval(share, min(low, share), max(high, share))
 
 
 def mean(values: Array, groups: Array) -> Interval:
-    value, (variance, group_count) = float(values.mean()), _variance_of_mean(values, groups)
-    half = float(stdtrit(max(group_count - 1, 1), 0.975)) * variance**0.5
+    grouped = GroupedMean(groups)
+    value, error = grouped.with_error(values)
+    half = float(stdtrit(max(grouped.group_count - 1, 1), 0.975)) * error
     return Interval(value, value - half, value + half)
 
 
@@ -43,10 +40,12 @@ def recalls(y: Array, predicted: Array, groups: Array, classes: list[str]) -> di
 
 
 def number_scores(y: Array, predicted: Array, groups: Array) -> dict[str, Interval]:
-    squares, spread = (y - predicted) ** 2, (y - y.mean()) ** 2
+    unit = float(magnitudes(y))
+    squares = ((y - predicted) / unit) ** 2
+    spread = ((y - y.mean()) / unit) ** 2
     squared, absolute = mean(squares, groups), mean(np.abs(y - predicted), groups)
     scores = {
-        "rmse": Interval(squared.value**0.5, max(squared.low, 0) ** 0.5, squared.high**0.5),
+        "rmse": Interval(unit * squared.value**0.5, unit * max(squared.low, 0) ** 0.5, unit * squared.high**0.5),
         "mae": Interval(absolute.value, max(absolute.low, 0), absolute.high),
     }
     if variance := spread.mean():
