@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import norm, special_ortho_group
 
 from vicinal import estimate_bayes_error
-from vicinal.bayes import contest
-from vicinal.bayes.views import telling_columns, telling_directions
+from vicinal.bayes import model_selection
+from vicinal.bayes.feature_selection import discriminant_directions, informative_columns
 
 
 def shifted(random, count, width=2):
@@ -57,8 +57,8 @@ def test_a_far_value_does_not_hide_its_column(filler, random):
     assert found.low < norm.sf(1) < found.high < 0.21
 
 
-def test_winners_go_on_to_learn_from_all_rows(random, monkeypatch):
-    monkeypatch.setattr(contest, "CONTEST_ROWS", 500)
+def test_selected_models_go_on_to_learn_from_all_rows(random, monkeypatch):
+    monkeypatch.setattr(model_selection, "SELECTION_ROWS", 500)
     found = estimate_bayes_error(*shifted(random, 20_000))
     assert found.low < norm.sf(1) < found.high < found.low + 0.015
 
@@ -106,11 +106,11 @@ def test_the_seed_alone_decides(random):
     np.testing.assert_array_equal(X, before)
 
 
-def test_views_find_what_no_single_column_shows(random):
+def test_feature_selection_finds_what_no_single_column_shows(random):
     X = random.normal(size=(2000, 10))
     y = (X[:, 2] * X[:, 7] > 0).astype(int)
-    np.testing.assert_array_equal(telling_columns(X, y), [2, 7])
-    directions = telling_directions(X, y, random)
+    np.testing.assert_array_equal(informative_columns(X, y), [2, 7])
+    directions = discriminant_directions(X, y, random)
     assert directions.shape == (10, 2)
     assert np.abs(np.delete(directions, [2, 7], axis=0)).max() < 0.15
 

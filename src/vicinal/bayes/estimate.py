@@ -8,15 +8,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_X_y
 from threadpoolctl import threadpool_limits
 
-from vicinal.bayes.contest import FOLDS, Member, Outcomes, Rows, contest
 from vicinal.bayes.decision import rival_classes
+from vicinal.bayes.model_selection import FOLDS, Candidate, Outcomes, Rows, select_models
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.index import Index
 from vicinal.inputs import unwrapped
 from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
-MOST_REPEATS, REPEATED_ROWS = 3, 8_000  # small tables are cross-validated several times
+MOST_REPEATS = 3
+REPEATED_ROWS = 8_000  # smaller tables are cross-validated several times
 FALLS_TO_COME = 1.2  # it would be 1 if the excess error went as 1/rows; flexible models learn more slowly
 STEEP_FALL = 0.01
 LEAST_EVIDENCE = 8.0  # in log likelihood: the winning blend gains up to about 4 on labels that are pure noise
@@ -24,7 +25,8 @@ WIDEST_GAP = 1e9  # between a column's values, in units of their spread: centrin
 ROWS_PER_CELL = 10
 MOST_ROWS = 200_000
 LEAST_GROUPS = 2 * FOLDS
-FEW_ROWS, FEW_IN_A_CLASS = 300, 20
+FEW_ROWS = 300
+FEW_IN_A_CLASS = 20
 Z = 1.96
 Z_OF_THE_WINNER = 2.3  # the best of many models has had some luck with these rows
 
@@ -76,30 +78,33 @@ class BayesErrorEstimate:
 
 def _wilson(error: float, count: float, z: float) -> tuple[float, float]:
     """An interval for a share of `count` trials, which has a width even at 0."""
-    middle, reach = error + z**2 / (2 * count), z * np.sqrt(error * (1 - error) / count + (z / (2 * count)) ** 2)
+    middle = error + z**2 / (2 * count)
+    reach = z * np.sqrt(error * (1 - error) / count + (z / (2 * count)) ** 2)
     return (middle - reach) / (1 + z**2 / count), (middle + reach) / (1 + z**2 / count)
 
 
-def _cross_validated(rows: Rows, members: list[Member]) -> tuple[Outcomes, Array]:
+def _cross_validated(rows: Rows, members: list[Candidate]) -> tuple[Outcomes, Array]:
     """The blend's outcomes, and how much each row's risk fell over the last doubling of the training rows."""
     repeats = np.clip(REPEATED_ROWS // (len(rows.X) * len(members)), 1, MOST_REPEATS)
-    # Fresh folds, so that luck in the contest's does not flatter the winners.
-    dealings = [rows.dealt_again() for _ in range(repeats)]
-    outcomes = Outcomes(*np.mean([dealt.outcomes(members) for dealt in dealings], axis=0))
-    halved_risks = np.mean([dealt.outcomes(members, halved=True).risks for dealt in dealings], axis=0)
+    # Fresh folds, so that luck in those that selected the members does not flatter them.
+    splits = [rows.with_new_folds() for _ in range(repeats)]
+    outcomes = Outcomes(*np.mean([split.outcomes(members) for split in splits], axis=0))
+    halved_risks = np.mean([split.outcomes(members, halved=True).risks for split in splits], axis=0)
     return outcomes, halved_risks - outcomes.risks
 
 
 def _extrapolated(rows: Rows, outcomes: Outcomes, fall: float) -> float:
     """The error that the blend would have with unlimited rows, given its `fall` over their last doubling."""
-    mistakes, risks, leaders_risk = outcomes.mistakes, outcomes.risks, float(outcomes.leaders_risks.mean())
+    mistakes = outcomes.mistakes
+    risks = outcomes.risks
+    best_member_risk = float(outcomes.best_member_risks.mean())
     # Its own risks are less noisy than its mistakes, and are believed as far as the mistakes bear them out.
     slack = Z * rows.standard_error(mistakes - risks)
     error = float(np.clip(risks.mean(), mistakes.mean() - slack, mistakes.mean() + slack))
     estimate = max(error - FALLS_TO_COME * fall, error / 2)
     # A model of the right form knows its limit without calibration. If it agrees, it is a second measurement.
-    agrees = abs(leaders_risk - estimate) < Z * rows.standard_error(mistakes)
-    return (estimate + leaders_risk) / 2 if agrees else estimate
+    agrees = abs(best_member_risk - estimate) < Z * rows.standard_error(mistakes)
+    return (estimate + best_member_risk) / 2 if agrees else estimate
 
 
 def _nearest_neighbor_error(rows: Rows) -> float:
@@ -113,7 +118,8 @@ def _cover_hart(nearest: float, classes: int) -> tuple[float, float]:
 
 
 def _cautions(rows: Rows, classes: Array, evidence: Array, gains: Array) -> tuple[str, ...]:
-    distinct, fall = len(np.unique(rows.groups)), gains.mean()
+    distinct = len(np.unique(rows.groups))
+    fall = gains.mean()
     is_falling = fall > max(STEEP_FALL, Z * rows.standard_error(gains))
     sizes = [len(np.unique(rows.groups[rows.labels == label])) for label in range(len(classes))]
     reasons = {
@@ -123,7 +129,7 @@ def _cautions(rows: Rows, classes: Array, evidence: Array, gains: Array) -> tupl
         ),
         f"the error is still falling as rows are added, by {100 * fall:.1f} points over the last doubling": is_falling,
         "no model found a clear link between the columns and the classes, and a pattern that all miss looks the same": (
-            evidence.mean() * rows.worth < LEAST_EVIDENCE
+            evidence.mean() * rows.effective_size < LEAST_EVIDENCE
         ),
     }
     return tuple(f"Do not trust the estimate: {reason}." for reason, applies in reasons.items() if applies)
@@ -148,7 +154,8 @@ def _close_gaps(column: Array) -> None:
         return
     middle = (len(values) - 1) // 2
     with np.errstate(over="ignore"):
-        gaps, widest = np.diff(values), WIDEST_GAP * np.sort(np.abs(values - values[middle]))[middle]
+        gaps = np.diff(values)
+        widest = WIDEST_GAP * np.sort(np.abs(values - values[middle]))[middle]
     if gaps.max() > widest:
         column[:] = np.append(0, np.minimum(gaps, widest).cumsum())[np.searchsorted(values, column)]
 
@@ -177,7 +184,7 @@ def estimate_bayes_error(
 ) -> BayesErrorEstimate:
     """Estimate the least error rate that any classifier could have on these columns.
 
-    A panel of models is cross-validated, and the best are blended. The estimate is the blend's held-out error, less
+    Many models are cross-validated, and the best are blended. The estimate is the blend's held-out error, less
     what more rows would gain, which is judged from fitting it to half as many. Only the upper end of the interval is
     free of assumptions: no method can rule out a pattern that its models fail to find.
 
@@ -210,10 +217,11 @@ def estimate_bayes_error(
     rows, classes = _read(X, y, groups, random_state, n_jobs)
     # The models are small: threads inside them cost more than they gain, and would change the last bits.
     with single_threaded_blas(), threadpool_limits(1, "openmp"):
-        members = contest(rows)
+        members = select_models(rows)
         outcomes, gains = _cross_validated(rows, members)
-    held_out, spread = float(outcomes.mistakes.mean()), rows.standard_error(outcomes.mistakes)
-    trials = min(len(rows.X), held_out * (1 - held_out) / spread**2) if spread else rows.worth
+    held_out = float(outcomes.mistakes.mean())
+    spread = rows.standard_error(outcomes.mistakes)
+    trials = min(len(rows.X), held_out * (1 - held_out) / spread**2) if spread else rows.effective_size
     fall = max(0.0, float(gains.mean()))
     estimate = _extrapolated(rows, outcomes, fall)
     nearest = _nearest_neighbor_error(rows)
@@ -221,7 +229,7 @@ def estimate_bayes_error(
         estimate=estimate,
         low=float(max(0, _wilson(estimate, trials, Z)[0] - fall / 8)),
         high=float(max(estimate, _wilson(held_out, trials, Z_OF_THE_WINNER)[1])),
-        best_model=" + ".join(f"{name} ({view})" for name, view in members),
+        best_model=" + ".join(f"{name} ({feature_set})" for name, feature_set in members),
         held_out_error=held_out,
         nearest_neighbor_error=nearest,
         cover_hart=_cover_hart(nearest, len(classes)),
