@@ -7,9 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
+from sklearn.base import clone
 
 import vicinal
-from vicinal import Index, PackedBits, load, save, storage
+from vicinal import Index, PackedBits, load, save
+from vicinal.persistence.files import checksum
+from vicinal.persistence.states import STATES
+from vicinal.runtime.files import replacing
 
 
 @pytest.fixture
@@ -63,7 +67,7 @@ def test_a_function_is_refused_and_the_old_file_stays(path):
     before = path.read_bytes()
     with pytest.raises(ValueError, match="never functions"):
         save(Index([[1]], lambda a, b: 0), path)
-    with pytest.raises(KeyboardInterrupt), storage.replacing(path) as draft:
+    with pytest.raises(KeyboardInterrupt), replacing(path) as draft:
         draft.write_text("half")
         raise KeyboardInterrupt
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
@@ -87,25 +91,41 @@ def test_every_truncation_and_every_altered_byte_is_refused(path):
 
 def test_newer_and_foreign_files(path):
     save(Index([[1]]), path)
-    save_file(load_file(path), path, {"format": "vicinal", "version": "2"})
-    with pytest.raises(ValueError, match="version 2, is newer"):
+    save_file(load_file(path), path, {"format": "vicinal", "version": "3"})
+    with pytest.raises(ValueError, match="version 3, is newer"):
         load(path)
     save_file({"weights": np.ones(2)}, path)
     with pytest.raises(ValueError, match="not a Vicinal file"):
         load(path)
 
 
+def contents_of(path):
+    tensors = load_file(path)
+    return json.loads(tensors.pop("contents").tobytes()), tensors
+
+
+def write(path, contents, tensors, version="2"):
+    """A file with a good checksum."""
+    tensors = {**tensors, "contents": np.frombuffer(json.dumps(contents).encode(), np.uint8)}
+    save_file(tensors, path, {"format": "vicinal", "version": version, "sha256": checksum(tensors)})
+
+
+@pytest.mark.parametrize("version", "12")
 @pytest.mark.parametrize("name", ["os.system", "save", "plot", "__class__"])
-def test_only_the_packages_classes_are_made(path, name):
-    arrays = {"contents": np.frombuffer(json.dumps(["object", name, ["dict", [], []]]).encode(), np.uint8)}
-    save_file(arrays, path, {"format": "vicinal", "version": "1", "sha256": storage._checksum(arrays)})
+def test_only_the_packages_classes_are_made(path, name, version):
+    write(path, ["object", name, ["dict", [], []]], {}, version)
     with pytest.raises(ValueError, match="something unknown"):
         load(path)
 
 
-def test_a_file_of_format_1_opens_whole():
-    """It holds one of everything, fitted to four rows of class a near the origin and four of class b near (9, 9)."""
-    held, Q = load(Path(__file__).with_name("format_1.vicinal")), np.array([[0.0, 0], [9, 9]])
+@pytest.fixture
+def released():
+    """One of everything, fitted to four rows of class a near the origin and four of class b near (9, 9)."""
+    return load(Path(__file__).with_name("format_1.vicinal"))
+
+
+def check_one_of_everything(held):
+    Q = np.array([[0.0, 0], [9, 9]])
     assert [index.query(Q, 1)[1].ravel().tolist() for index in held["indexes"]] == [[0, 4]] * 6
     assert [model.predict(Q).tolist() for model in held["classifiers"]] == [["a", "b"]] * 7
     assert [model.predict(Q).tolist() for model in held["regressors"]] == [[1, 5]] * 3
@@ -115,6 +135,75 @@ def test_a_file_of_format_1_opens_whole():
     assert_allclose(np.exp(held["density"].score_samples(Q)), 1 / (8 * np.pi))
     table = {"size": [0, 9], "colour": ["red", "blue"], "day": ["2024-01-10", "2024-02-10"]}
     assert [model.predict(table)["prediction"].to_list() for model in held["tables"]] == [["a", "b"], [1.5, 5.5]]
+
+
+def test_a_file_of_format_1_opens_whole_and_saves_again(released, path):
+    check_one_of_everything(released)
+    check_one_of_everything(restored(released, path))
+
+
+def test_upgraded_models_clone_and_refit(released, random):
+    X, y = random.random((40, 2)) + np.arange(40)[:, None] % 2 * 9, np.arange(40) % 2
+    for model in released["classifiers"]:
+        for again in clone(model), model:
+            assert again.fit(X, np.array(["a", "b"])[y]).predict(X[:2]).tolist() == ["a", "b"]
+    for model in released["regressors"]:
+        assert_allclose(clone(model).fit(X, y).predict(X[:2]), [0, 1])
+
+
+def test_every_public_estimator_can_be_saved_unfitted(path):
+    own = [getattr(vicinal, name) for name in vicinal.__all__]
+    models = [kind() for kind in own if hasattr(kind, "get_params") and kind.__module__.startswith("vicinal")]
+    assert [(type(again), again.get_params()) for again in restored(models, path)] == [
+        (type(model), model.get_params()) for model in models
+    ]
+
+
+def test_a_state_holds_all_of_an_objects_attributes(random, path):
+    X, y = pd.DataFrame(random.normal(size=(60, 2)), columns=["a", "b"]), np.arange(60) % 2
+    for kind in (state.kind for state in STATES.values() if hasattr(state.kind, "get_params")):
+        model = kind().fit(X, y)
+        assert vars(restored(model, path)).keys() == vars(model).keys(), kind
+
+
+def test_a_parameter_that_a_file_lacks_takes_its_default(path):
+    write(path, ["object", "k classifier", ["dict", ["parameters", "output"], [["dict", ["p"], [1]], None]]], {})
+    assert load(path).get_params() == vicinal.KNeighborsClassifier(p=1).get_params()
+
+
+def test_any_array_cut_short_is_refused(random, path):
+    X, y = random.normal(size=(60, 3)), np.arange(60) % 3
+    models = [vicinal.KNeighborsClassifier(), vicinal.KNeighborsRegressor(), vicinal.GaussianBayesClassifier()]
+    save([model.fit(X, y, sample_weight=y + 1) for model in models], path)
+    contents, tensors = contents_of(path)
+
+    def arrays(value):
+        if isinstance(value, list) and value[:1] == ["array"]:
+            yield value
+        for item in value if isinstance(value, list) else []:
+            yield from arrays(item)
+
+    for _, _, shape, name in arrays(contents):
+        shape[0] -= 1
+        write(path, contents, tensors | {name: tensors[name][: np.prod(shape)]})
+        shape[0] += 1
+        with pytest.raises(ValueError, match="not fit"):
+            load(path)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        ["list", [["array", "f8", [1000], "0"]] * 2],
+        ["items", "U", [20_001], ["x" * 50_000] + [""] * 20_000],
+        ["array", "f8", [10**12, 0], "1"],
+        ["array", "O", [1000], "0"],
+    ],
+)
+def test_a_small_file_cannot_make_a_large_value(path, contents):
+    write(path, contents, {"0": np.zeros(1000), "1": np.zeros(0)})
+    with pytest.raises(ValueError, match="Cannot load"):
+        load(path)
 
 
 def test_options_given_as_pandas_objects(random, path):

@@ -27,8 +27,8 @@ from .index import Index as Index
 from .index import Neighborhoods as Neighborhoods
 from .inputs import PackedBits as PackedBits
 from .measure import pairwise_distances as pairwise_distances
-from .storage import load as load
-from .storage import save as save
+from .persistence.files import load as load
+from .persistence.files import save as save
 from .tables.evaluation.evaluate import Evaluation as Evaluation
 from .tables.evaluation.evaluate import evaluate as evaluate
 from .tables.features.drift import TableWarning as TableWarning

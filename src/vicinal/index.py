@@ -14,7 +14,7 @@ from vicinal.inputs import as_table, is_sparse
 from vicinal.measure import MetricLike, Parameters, complete_parameters, storage_for
 from vicinal.metrics.base import Metric
 from vicinal.metrics.norms import Euclidean
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import Report, check_n_jobs, ignore, split, with_progress
 from vicinal.search.choice import ALGORITHMS, Options, algorithms_for

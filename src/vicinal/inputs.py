@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal.metrics.base import LARGEST_VALUE, Metric
-from vicinal.runtime.arrays import read_only
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import kernel
 from vicinal.runtime.memory import load_first
-from vicinal.runtime.pointers import Array, pointer, read_ahead
+from vicinal.runtime.pointers import pointer, read_ahead
 from vicinal.runtime.threads import IN_CACHE, IN_PLACE, map_blocks
 from vicinal.runtime.vectors import absolute, bits, convert
 

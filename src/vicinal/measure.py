@@ -13,7 +13,7 @@ from vicinal.metrics.moments import Moments, covariance
 from vicinal.metrics.names import ESTIMATED, canonical_name, define, needs_estimate
 from vicinal.metrics.sparse import SPARSE_FORMS, SparseMetric
 from vicinal.metrics.unfiltered import Function, Precomputed
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import LONGEST_TASK, check_n_jobs, ignore, run, single_threaded_blas, split, thread_count
 from vicinal.search.exhaustive import Calling

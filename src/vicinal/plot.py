@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from vicinal.estimators.base import check_count
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 __all__ = ["class_densities", "decision_regions", "error_against_k"]
 INK = "0.2"

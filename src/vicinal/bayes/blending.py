@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from vicinal.bayes.decision import log_normalised
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 MOST_MEMBERS = 3
 WORTH_A_MEMBER = 4.0  # in log likelihood: more than the best of several useless models gains by chance

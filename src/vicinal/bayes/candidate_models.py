@@ -13,7 +13,7 @@ from vicinal.bayes.feature_selection import discriminant_directions, informative
 from vicinal.bayes.mixtures import mixture_scores
 from vicinal.bayes.network import network_scores
 from vicinal.index import Index
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 LEAST_LOG_POSTERIOR = -30.0
 MOST_NEIGHBOURS = 128

@@ -11,7 +11,7 @@ from sklearn.utils import assert_all_finite
 
 from vicinal.bayes.normals import Normals, log_peak
 from vicinal.metrics.moments import Moments
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import ignore, run, split, thread_count
 
 LEAST_VARIANCE = 1e-10  # in any direction, with the columns' pooled variances as the unit

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from vicinal.estimators.base import validated
 from vicinal.estimators.labels import numbered_classes
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 DECISION_PARAMETERS = """priors : array-like of shape (n_classes,), optional
         In the order of `classes_`, summing to 1. By default each class's share of the training rows.

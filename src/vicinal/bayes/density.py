@@ -15,8 +15,7 @@ from vicinal.estimators.base import check_count, documented, keep_arguments, val
 from vicinal.estimators.trees import metric_options
 from vicinal.index import Index
 from vicinal.measure import Parameters, check_parameters, complete_parameters, pairwise_distances
-from vicinal.runtime.pointers import Array
-from vicinal.storage import savable
+from vicinal.runtime.arrays import Array
 
 METRIC_PARAMETERS = """metric : str, default="minkowski"
         "minkowski", "euclidean", "sqeuclidean", "manhattan", "chebyshev", "seuclidean" or "mahalanobis".
@@ -32,7 +31,6 @@ def _kth_distances(index: Index, Q: Array | None, k: int) -> Array:
     return np.concatenate([distances[:, -1].copy() for _, distances, _ in index.query_blocks(Q, k)])
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Rows from one distribution."""

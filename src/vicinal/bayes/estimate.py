@@ -13,7 +13,7 @@ from vicinal.bayes.model_selection import FOLDS, Candidate, Outcomes, Rows, sele
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.index import Index
 from vicinal.inputs import unwrapped
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
 MOST_REPEATS = 3

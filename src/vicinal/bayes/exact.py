@@ -14,7 +14,7 @@ from scipy.stats import qmc
 from vicinal.bayes.decision import checked_priors, log_normalised
 from vicinal.bayes.normals import checked_parameters, given_normals
 from vicinal.estimators.base import check_count
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)
 MOST_LEAN = np.pi / 6  # from the vertical; below π/4, so that terms in s² keep falling

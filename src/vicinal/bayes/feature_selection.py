@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 from scipy.stats import rankdata
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 BINS = 4
 FINE_BINS = 12

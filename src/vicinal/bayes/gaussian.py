@@ -12,7 +12,7 @@ from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, log_of,
 from vicinal.bayes.normals import checked_parameters, given_normals
 from vicinal.estimators.base import check_choice, documented, keep_arguments, validated
 from vicinal.estimators.supervised import checked_sample_weight
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
 

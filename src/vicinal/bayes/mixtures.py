@@ -3,7 +3,7 @@
 import numpy as np
 
 from vicinal.bayes.decision import log_normalised
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 ROWS_PER_COMPONENT = 12
 MOST_ROUNDS = 40

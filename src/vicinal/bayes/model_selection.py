@@ -9,7 +9,7 @@ from vicinal.bayes.blending import best_members, blend
 from vicinal.bayes.candidate_models import Split, candidate_models
 from vicinal.estimators.groups import deal_folds
 from vicinal.estimators.scoring import GroupedMean
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 Candidate = tuple[str, str]  # the names of a model and of a feature set
 FOLDS = 5

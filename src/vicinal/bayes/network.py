@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from vicinal.bayes.decision import log_normalised
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 UNITS = 20
 MOST_STEPS = 200

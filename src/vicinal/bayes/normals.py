@@ -9,14 +9,12 @@ from scipy.linalg import solve_triangular
 from sklearn.utils import assert_all_finite
 
 from vicinal.bayes.decision import as_numbers
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import ignore, run, single_threaded_blas, split, thread_count
-from vicinal.storage import savable
 
 BLOCK_VALUES = 2**15  # a block, its gaps and their whitened copy stay in a core's cache
 
 
-@savable
 @dataclass(frozen=True, eq=False)
 class Normals:
     means: Array

@@ -9,8 +9,7 @@ from scipy.special import gammaln
 from vicinal.measure import Parameters
 from vicinal.metrics.linear import whitener_of
 from vicinal.metrics.names import canonical_name
-from vicinal.runtime.pointers import Array
-from vicinal.storage import savable
+from vicinal.runtime.arrays import Array
 
 POWERS = {
     "euclidean": 2,
@@ -45,7 +44,6 @@ def _stretches(name: str, parameters: Parameters, width: int, p: float) -> Array
     return weights[weights > 0] ** (1 / p)
 
 
-@savable
 @dataclass(frozen=True)
 class Ball:
     """A ball of radius r has the volume exp(log_unit_volume) · r^exponent, in the directions that the metric sees."""

@@ -33,7 +33,7 @@ def main(
 
 def _evaluate(table: Any, target: str, report: Path | None, as_json: bool = False, **options: Any) -> None:
     from vicinal.cli.terminal import show_evaluation
-    from vicinal.storage import replacing
+    from vicinal.runtime.files import replacing
 
     with replacing(report) if report else nullcontext() as draft:
         evaluation = vicinal.evaluate(table, target, progress=sys.stderr.isatty(), **options)
@@ -117,7 +117,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, and save it."""
     from vicinal.cli.terminal import show_model, working
-    from vicinal.storage import replacing
+    from vicinal.runtime.files import replacing
 
     check_output(output, table)
     settings = {"model": model, "k": k, "metric": metric, "weights": weights, "device": device}

@@ -16,7 +16,7 @@ from vicinal.estimators.scoring import magnitudes
 from vicinal.estimators.trees import metric_options
 from vicinal.estimators.votes import Weights, average, check_weights, vote, vote_of_all, weigh
 from vicinal.measure import MetricLike, Parameters, check_parameters
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 
 class _Base(BaseEstimator):

@@ -19,7 +19,7 @@ from vicinal.inputs import as_table, rows_numbered_from, unwrapped
 from vicinal.measure import MetricLike, Parameters, check_parameters, moments_of
 from vicinal.metrics.moments import covariance
 from vicinal.metrics.names import needs_estimate
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import split
 from vicinal.search.results import merge_nearest, without_own_rows
 

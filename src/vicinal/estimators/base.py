@@ -14,9 +14,11 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from vicinal.estimators.neighbors import Neighbors, PartialIndex
 from vicinal.estimators.trees import Tree, build_index, metric_options
+from vicinal.index import Index
 from vicinal.inputs import PackedBits, unwrapped
-from vicinal.measure import check_parameters
-from vicinal.runtime.pointers import Array
+from vicinal.measure import check_parameters, complete_parameters
+from vicinal.metrics.names import needs_estimate
+from vicinal.runtime.arrays import Array
 from vicinal.search.results import sort_by_row
 
 SHARED_PARAMETERS = """algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
@@ -114,12 +116,20 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         if metric == "precomputed":
             check_non_negative(X, "precomputed distances")
         options = {"leaf_size": self.leaf_size, "n_jobs": self.n_jobs, "device": self.device}
-        build: Any = partial(build_index, metric=metric, metric_params=parameters, algorithm=self.algorithm, **options)
-        self._index = (
-            build(X) if kept is None else PartialIndex(X[np.arange(X.shape[0])], kept, metric == "precomputed", build)
-        )
+        self._in_use = kept
+        if kept is not None and needs_estimate(metric, parameters):
+            parameters = complete_parameters(metric, parameters, X[kept])
+        self._index = build_index(X, metric, self.algorithm, metric_params=parameters, **options)
         self.effective_metric_, self.effective_metric_params_ = metric, self._index.metric_params
         self.n_samples_fit_ = X.shape[0]
+
+    @property
+    def _usable(self) -> Any:
+        index = self._index
+        if self._in_use is None:
+            return index
+        build = partial(Index, metric=index.metric, metric_params=index.metric_params, n_jobs=index.n_jobs)
+        return PartialIndex(index.data, np.flatnonzero(self._in_use), index.metric == "precomputed", build)
 
     def _queries(self, X: Any) -> Any:
         if not hasattr(self, "_index"):
@@ -141,11 +151,11 @@ class KNeighborsMixin(NeighborsBase):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if int(k) <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if int(k) > len(self._index) - (X is None):
+        if int(k) > len(self._usable) - (X is None):
             relation, count = ("<", self.n_samples_fit_) if X is None else ("<=", X.shape[0])
             raise ValueError(
                 f"Expected n_neighbors {relation} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {len(self._index)}, n_samples = {count}"
+                f"n_samples_fit = {len(self._usable)}, n_samples = {count}"
             )
         return int(k)
 
@@ -169,7 +179,7 @@ class KNeighborsMixin(NeighborsBase):
         rows : ndarray of shape (n_queries, n_neighbors)
         """
         X = self._queries(X)
-        distances, rows = self._index.query(X, self._checked_k(X, n_neighbors))
+        distances, rows = self._usable.query(X, self._checked_k(X, n_neighbors))
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
@@ -188,7 +198,7 @@ class KNeighborsMixin(NeighborsBase):
         count, others = self.n_samples_fit_, self._checked_k(np.empty((self.n_samples_fit_, 0)), n_neighbors) - 1
         distances, rows = np.zeros((count, others + 1)), np.arange(count).repeat(others + 1).reshape(count, -1)
         if others:
-            distances[:, 1:], rows[:, 1:] = self._index.query(None, others)
+            distances[:, 1:], rows[:, 1:] = self._usable.query(None, others)
         return self._graph(distances, rows, mode)
 
 
@@ -237,7 +247,7 @@ class RadiusNeighborsMixin(NeighborsBase):
 
     def _within(self, X: Any, radius: float | None, nearest_first: bool) -> Any:
         X = self._queries(X)
-        found = self._index.query_radius(X, self.radius if radius is None else radius)
+        found = self._usable.query_radius(X, self.radius if radius is None else radius)
         if not nearest_first:
             sort_by_row(found.offsets, found.distances, found.rows, self.n_jobs)
         return found

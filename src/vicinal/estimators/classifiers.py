@@ -15,7 +15,7 @@ from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
 from vicinal.estimators.votes import Weights, vote, vote_of_all, weigh
 from vicinal.measure import MetricLike, Parameters
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 VOTE_PARAMETERS = """class_weight : dict, list of dicts or "balanced", optional
         Scales the votes of each class. With several outputs, the factors multiply.

@@ -11,8 +11,8 @@ from scipy import sparse
 from vicinal.estimators.neighbors import PartialIndex
 from vicinal.index import Index
 from vicinal.inputs import PackedBits
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.hashing import first_copies
-from vicinal.runtime.pointers import Array
 from vicinal.search.results import first_k
 
 

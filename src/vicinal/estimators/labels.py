@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 
 def numbered_classes(labels: Array) -> tuple[Array, Array]:

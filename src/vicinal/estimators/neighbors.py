@@ -8,10 +8,9 @@ import numpy as np
 
 from vicinal.index import Index, Neighborhoods
 from vicinal.inputs import rows_numbered_from
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import split
 from vicinal.search.results import without_own_rows
-from vicinal.storage import savable
 
 
 @dataclass
@@ -45,7 +44,6 @@ class Neighbors:
         return np.fromiter(map(values.__getitem__, parts), object, len(self.starts))
 
 
-@savable
 class PartialIndex:
     """An index of some of a table's rows, which answers with row numbers of the whole table."""
 

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from vicinal.estimators.base import KNeighborsMixin, documented, keep_arguments
 from vicinal.inputs import is_sparse
 from vicinal.measure import MetricLike, Parameters
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 USUAL_THRESHOLD = -1.5  # from Breunig et al., as in scikit-learn
 

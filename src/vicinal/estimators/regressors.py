@@ -12,7 +12,7 @@ from vicinal.estimators.scoring import R2Mixin
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
 from vicinal.estimators.votes import Weights, average, weigh
 from vicinal.measure import MetricLike, Parameters
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 
 class _Regressor(R2Mixin, Supervised):

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, r2_score
 from sklearn.utils import check_array
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 JACKKNIFE_PARTS = 10
 SQUARING = "neg_mean_squared_error", "neg_root_mean_squared_error", "explained_variance"

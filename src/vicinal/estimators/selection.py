@@ -20,7 +20,7 @@ from vicinal.estimators.regressors import KNeighborsRegressor
 from vicinal.estimators.scoring import R2Mixin, Score, make_score
 from vicinal.estimators.supervised import Explanation
 from vicinal.estimators.votes import SAME_FOR_EVERY_K, Weights, check_weights, weigh
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import ignore, run, thread_count
 
 PARAMETERS = """max_neighbors : int, default=50
@@ -92,14 +92,19 @@ class _Selector(MultiOutputMixin, BaseEstimator):
                 candidates.append({"n_neighbors": k, "weights": weights, "metric": metric, "metric_params": parameters})
                 scores.append(score)
         self._choose(candidates, *np.array(scores).T)
-        self.best_estimator_ = best = self._estimator(**candidates[self.best_index_]).fit(X, y, sample_weight)
-        self.n_neighbors_, self.weights_, self.metric_ = best.n_neighbors, best.weights, best.metric
+        self._adopt(self._estimator(**candidates[self.best_index_]).fit(X, y, sample_weight))
+        return self
+
+    def _adopt(self, best: Any) -> None:
+        self.best_estimator_ = best
+        self.n_neighbors_ = best.n_neighbors
+        self.weights_ = best.weights
+        self.metric_ = best.metric
         self.metric_params_ = best.effective_metric_params_
         for name in "classes_", "n_features_in_", "feature_names_in_":
             self.__dict__.pop(name, None)  # from an earlier fit
             if hasattr(best, name):
                 setattr(self, name, getattr(best, name))
-        return self
 
     def _sweep(
         self, model: Any, X: Any, y: Any, groups: Any, sample_weight: Any, all_weights: list[Weights]

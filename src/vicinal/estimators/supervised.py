@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array
 from vicinal.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
 from vicinal.estimators.neighbors import Neighbors, radius_blocks
 from vicinal.estimators.votes import check_weights, weigh
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 WEIGHTS_PARAMETER = """weights : {"uniform", "distance", "gaussian", "triangular"} or callable, default="uniform"
         How a neighbour's distance d weighs its vote: 1, 1/d, exp(−2u²) or 1 − u. For m neighbours, the farthest at
@@ -60,7 +60,7 @@ class Supervised(NeighborsBase):
         return X, y.toarray() if hasattr(y, "toarray") else y, checked_sample_weight(sample_weight, X.shape[0])
 
     def _fit_rows(self, X: Any, sample_weight: Array | None) -> None:
-        self._fit_index(X, None if sample_weight is None or sample_weight.all() else np.flatnonzero(sample_weight))
+        self._fit_index(X, None if sample_weight is None or sample_weight.all() else sample_weight > 0)
 
     def _blocks(self, X: Any) -> Iterator[Neighbors]:
         """The neighbours of checked queries, a block at a time."""
@@ -93,7 +93,7 @@ class Supervised(NeighborsBase):
 
 class ByCount(Supervised, KNeighborsMixin):
     def _blocks(self, X: Any) -> Iterator[Neighbors]:
-        for _, distances, rows in self._index.query_blocks(X, self._checked_k(X, None)):
+        for _, distances, rows in self._usable.query_blocks(X, self._checked_k(X, None)):
             yield Neighbors.nearest(distances, rows)
 
     def _all(self, X: Any) -> Neighbors:
@@ -107,7 +107,7 @@ class ByCount(Supervised, KNeighborsMixin):
 
 class ByRadius(Supervised, RadiusNeighborsMixin):
     def _blocks(self, X: Any) -> Iterator[Neighbors]:
-        return radius_blocks(self._index, X, self.radius)
+        return radius_blocks(self._usable, X, self.radius)
 
     def _all(self, X: Any) -> Neighbors:
         return Neighbors.within(self._within(X, None, True))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.index import Index
 from vicinal.inputs import is_sparse
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 # scikit-learn prunes these as if they obeyed the triangle inequality. They are scanned instead.
 NOT_FOR_BALLS = "braycurtis", "dice", "russellrao"

@@ -7,8 +7,9 @@ import numpy as np
 
 from vicinal.estimators.base import check_choice
 from vicinal.estimators.neighbors import Neighbors
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, kernel
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import minimum, reinterpret
 
 Weights = str | Callable[[Array], Any] | None

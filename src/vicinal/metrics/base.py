@@ -5,7 +5,7 @@ rule rows out: `embed` maps rows into a `space`, where a row at distance r lies 
 """
 
 from vicinal.metrics.pairs import Pair
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.vectors import Vector
 
 # More than the relative error of any distance. Bounds are loosened by it before they rule anything out.

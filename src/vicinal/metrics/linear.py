@@ -5,8 +5,9 @@ import numpy as np
 from vicinal.metrics.base import LARGEST_VALUE, Fault, Metric
 from vicinal.metrics.norms import MAGNIFY, TINY_SQUARE, Euclidean
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Terms, padded
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.threads import single_threaded_blas
 from vicinal.runtime.vectors import Vector, bits, sqrt, where
 

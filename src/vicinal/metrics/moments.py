@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 
 @dataclass

@@ -13,7 +13,7 @@ from vicinal.metrics.base import Metric
 from vicinal.metrics.linear import Mahalanobis, Weighted, whitener_of
 from vicinal.metrics.norms import Chebyshev, Euclidean, Manhattan, Minkowski, SquaredEuclidean
 from vicinal.metrics.pairs import padded
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 ALIASES = {
     "l2": "euclidean",

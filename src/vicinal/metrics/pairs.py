@@ -6,9 +6,10 @@ of pair put axis j into partial sum j mod 8 and add the partial sums in order, s
 
 import numpy as np
 
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load, load_first, spread
-from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch
+from vicinal.runtime.pointers import Pointer, pointer, prefetch
 from vicinal.runtime.target import HAS_AVX512
 from vicinal.runtime.vectors import (
     Vector,

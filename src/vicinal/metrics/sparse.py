@@ -9,8 +9,8 @@ from vicinal.metrics.boolean import Jaccard
 from vicinal.metrics.norms import TINY_SQUARE, Euclidean, Manhattan, SquaredEuclidean
 from vicinal.metrics.pairs import Pair
 from vicinal.metrics.spherical import Cosine, cosine_distance
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
-from vicinal.runtime.pointers import Array
 from vicinal.runtime.vectors import Vector, absolute, where
 
 

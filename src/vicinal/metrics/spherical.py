@@ -7,10 +7,10 @@ import numpy as np
 from vicinal.metrics.base import Fault, Metric
 from vicinal.metrics.norms import Euclidean
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Peak, Products, Sums
-from vicinal.runtime.arrays import read_only
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import inline, kernel, record, subroutine
 from vicinal.runtime.memory import load_first, store_first
-from vicinal.runtime.pointers import Array, Pointer, pointer, read_ahead
+from vicinal.runtime.pointers import Pointer, pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,

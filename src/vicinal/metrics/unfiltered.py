@@ -9,8 +9,8 @@ import numpy as np
 from vicinal.metrics.base import Fault, Metric
 from vicinal.metrics.norms import Euclidean, Manhattan
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Terms
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
-from vicinal.runtime.pointers import Array
 from vicinal.runtime.vectors import Vector, absolute, sqrt, where
 
 

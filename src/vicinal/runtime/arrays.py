@@ -1,12 +1,14 @@
 """Making arrays as kernels want them."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from vicinal.runtime.pointers import CACHE_LINE, Array
+from vicinal.runtime.pointers import CACHE_LINE
 from vicinal.runtime.threads import IN_PLACE, map_blocks
+
+Array: TypeAlias = NDArray[Any]
 
 
 def aligned_empty(count: int, dtype: DTypeLike) -> Array:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from vicinal.runtime.arrays import read_only
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import inline, kernel
 from vicinal.runtime.memory import load_first
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import bits, convert, lane_numbers, reinterpret, sum_lanes
 
 GOLDEN = -0x61C8864680B583EB  # an odd multiplier whose bits are well mixed

@@ -12,13 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import NDArray
 
 from vicinal.runtime.jit import inline
 from vicinal.runtime.target import CHECK_BOUNDS
 
 Pointer: TypeAlias = Any  # exists only inside kernels
-Array: TypeAlias = NDArray[Any]
 
 I8, I16, I32, I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
 CACHE_LINE = 64

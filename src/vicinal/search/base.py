@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vicinal.metrics.base import Metric
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import Report, run, split, thread_count
 from vicinal.search.collectors import Collector
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import RowPair
-from vicinal.runtime.arrays import aligned_empty, read_only
+from vicinal.runtime.arrays import Array, aligned_empty, read_only
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load
-from vicinal.runtime.pointers import Array, pointer, scratch
+from vicinal.runtime.pointers import pointer, scratch
 from vicinal.runtime.threads import IN_CACHE, IN_PLACE, map_blocks
 from vicinal.runtime.vectors import bits, lowest_bit, minimum, smallest_lane
 from vicinal.search.filters.base import (

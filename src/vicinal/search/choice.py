@@ -11,9 +11,8 @@ from vicinal.metrics.base import Metric
 from vicinal.metrics.boolean import Boolean
 from vicinal.metrics.sparse import SparseMetric
 from vicinal.metrics.unfiltered import Function, Precomputed
-from vicinal.runtime.arrays import own_copy
+from vicinal.runtime.arrays import Array, own_copy
 from vicinal.runtime.hashing import first_copies
-from vicinal.runtime.pointers import Array
 from vicinal.runtime.threads import ignore
 from vicinal.search.base import Search
 from vicinal.search.collectors import NOT_STORED, Nearest

@@ -7,8 +7,9 @@ pile holds at most `capacity` entries.
 
 import numpy as np
 
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import Vector, minimum, smallest_lane
 from vicinal.search.piles import Pile, arrange, bring_first, is_rising
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vicinal.runtime.arrays import read_only
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.hashing import first_copies
 from vicinal.runtime.jit import kernel
-from vicinal.runtime.pointers import Array, pointer
+from vicinal.runtime.pointers import pointer
 from vicinal.runtime.threads import Report, ignore, split
 from vicinal.runtime.vectors import minimum
 from vicinal.search.base import Search

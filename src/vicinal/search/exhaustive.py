@@ -6,9 +6,10 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.unfiltered import Function
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, kernel
 from vicinal.runtime.memory import load_first
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.threads import LONGEST_TASK, Report
 from vicinal.runtime.vectors import bits, full, lane_numbers, minimum, where
 from vicinal.search.base import Search

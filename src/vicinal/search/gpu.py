@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
-from vicinal.runtime.arrays import read_only
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import kernel
-from vicinal.runtime.pointers import Array, pointer
+from vicinal.runtime.pointers import pointer
 from vicinal.runtime.threads import IN_CACHE, IN_PLACE, Report, ignore, map_blocks, run, split, thread_count
 from vicinal.runtime.vectors import minimum
 from vicinal.search.base import Search

@@ -7,9 +7,9 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import BLOCK
-from vicinal.runtime.arrays import aligned_empty
+from vicinal.runtime.arrays import Array, aligned_empty
 from vicinal.runtime.jit import inline, kernel
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.threads import Report, ignore, run, thread_count
 from vicinal.runtime.vectors import minimum
 from vicinal.search.nodes import AXES, STEP, Balls, Boxes, Leaves, Shape

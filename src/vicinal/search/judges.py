@@ -4,8 +4,9 @@ import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import BLOCK, PARTIAL_SUMS, BlockPair, Pair, RowPair
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import (
     Vector,
     bits,

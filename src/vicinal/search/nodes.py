@@ -9,10 +9,10 @@ import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import BLOCK, BoxPair, FarCornerPair, RoughPair, RowPair
-from vicinal.runtime.arrays import aligned_empty
+from vicinal.runtime.arrays import Array, aligned_empty
 from vicinal.runtime.jit import inline, record
 from vicinal.runtime.memory import load, load_first, store
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import Vector, bits, convert, full, largest_lane, lowest_bit, maximum, minimum
 from vicinal.search.piles import Pile
 

@@ -5,10 +5,10 @@ import numpy as np
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import BLOCK, TILE, BlockPair, Dot, Pair, RowPair, TilePair, rows_in_blocks
 from vicinal.metrics.spherical import Correlation, Cosine, cosine_from_sums
-from vicinal.runtime.arrays import aligned_empty, read_only
+from vicinal.runtime.arrays import Array, aligned_empty, read_only
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load, store_first, store_tile
-from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
+from vicinal.runtime.pointers import Pointer, pointer, scratch
 from vicinal.runtime.threads import map_blocks
 from vicinal.runtime.vectors import Vector, maximum, minimum
 

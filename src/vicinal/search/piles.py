@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load_first, store, store_first, store_where
-from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
+from vicinal.runtime.pointers import Pointer, pointer, scratch
 from vicinal.runtime.vectors import (
     Vector,
     bits,

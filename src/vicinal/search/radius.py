@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import kernel
-from vicinal.runtime.pointers import Array, pointer
+from vicinal.runtime.pointers import pointer
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import Report, ignore, map_blocks
 from vicinal.search.collectors import NEIGHBOUR_BYTES, Within

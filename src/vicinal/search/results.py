@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import kernel, record
-from vicinal.runtime.pointers import Array, pointer
+from vicinal.runtime.pointers import pointer
 from vicinal.runtime.threads import map_blocks
 from vicinal.runtime.vectors import minimum
 from vicinal.search.piles import Piles, arrange

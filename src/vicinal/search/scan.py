@@ -7,9 +7,10 @@ import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import BLOCK, RoughPair, RowPair
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import Shortcuts, inline, kernel, record
 from vicinal.runtime.memory import store_first
-from vicinal.runtime.pointers import Array, Pointer, pointer, scratch
+from vicinal.runtime.pointers import Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, run, thread_count
 from vicinal.runtime.vectors import full, maximum, minimum, where
 from vicinal.search.base import Queries, Search

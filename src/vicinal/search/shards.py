@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import Report, ignore, split
 from vicinal.search.base import Queries, Search
 from vicinal.search.collectors import NEIGHBOUR_BYTES, NOT_STORED, Collector, Nearest, Within

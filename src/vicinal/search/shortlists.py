@@ -8,9 +8,10 @@ import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.pairs import FetchingPair
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, store
-from vicinal.runtime.pointers import CACHE_LINE, Array, Pointer, pointer, prefetch, scratch
+from vicinal.runtime.pointers import CACHE_LINE, Pointer, pointer, prefetch, scratch
 from vicinal.runtime.vectors import (
     Vector,
     bits,

@@ -7,9 +7,10 @@ from scipy.sparse import csr_array
 
 from vicinal.metrics.pairs import SparsePair
 from vicinal.metrics.sparse import SparseMetric
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, kernel, record, subroutine
 from vicinal.runtime.memory import load, store, store_first
-from vicinal.runtime.pointers import Array, Pointer, pointer
+from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.threads import LONGEST_TASK, Report
 from vicinal.runtime.vectors import bits, full, lowest_bit, reinterpret
 from vicinal.search.base import Search

@@ -6,10 +6,10 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import BLOCK, RoughPair, rows_in_blocks
-from vicinal.runtime.arrays import read_only
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import Shortcuts, inline, kernel
 from vicinal.runtime.memory import load, store
-from vicinal.runtime.pointers import Array, Pointer, pointer, prefetch, scratch
+from vicinal.runtime.pointers import Pointer, pointer, prefetch, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, map_blocks, run, split, thread_count
 from vicinal.runtime.vectors import (
     bits,

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from vicinal.index import Index
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Watch, warn
 from vicinal.tables.features.encoding import Scaling, encode, read_columns, row_names
 from vicinal.tables.features.incoming import encoded_batches

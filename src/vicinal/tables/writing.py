@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from vicinal.storage import replacing
+from vicinal.runtime.files import replacing
 from vicinal.tables.reading.table import PARQUET, WORKBOOKS
 
 FORMULA = r"^\s*[-+=@]"

@@ -10,9 +10,10 @@ import math
 import numpy as np
 
 from vicinal.metrics.base import Metric
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, load_first, spread, store_tile
-from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.pointers import Pointer
 from vicinal.runtime.target import REGISTER_BYTES
 from vicinal.runtime.vectors import (
     Vector,

@@ -4,9 +4,10 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.boolean import Boolean
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
 from vicinal.runtime.memory import load, load_first, store
-from vicinal.runtime.pointers import Array, Pointer
+from vicinal.runtime.pointers import Pointer
 from vicinal.runtime.vectors import (
     Vector,
     convert,

@@ -3,10 +3,11 @@
 import numpy as np
 
 from vicinal.metrics.base import Metric
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record, subroutine
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.packed import add_byte_products, byte_maximum, byte_minimum
-from vicinal.runtime.pointers import Array, Pointer, read_ahead
+from vicinal.runtime.pointers import Pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, store
 from vicinal.runtime.packed import LARGEST_SIGNED_BYTE, add_byte_products
-from vicinal.runtime.pointers import Array, Pointer, read_ahead
+from vicinal.runtime.pointers import Pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_bayes_error
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.groups import deal_folds
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.evaluation.scores import Interval, number_scores, proportion, recalls
 from vicinal.tables.evaluation.suspects import Suspect, find_suspects
 from vicinal.tables.features.encoding import Scaling

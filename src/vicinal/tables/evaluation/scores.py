@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import betaincinv, stdtrit
 
 from vicinal.estimators.scoring import GroupedMean, magnitudes
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 
 @dataclass(frozen=True)

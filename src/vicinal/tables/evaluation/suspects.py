@@ -7,7 +7,7 @@ from scipy.special import bdtr
 
 from vicinal.estimators.groups import nearest_outside_group
 from vicinal.index import Index
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.features.training import Training
 
 NEIGHBOURS = 15

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from vicinal.runtime.pointers import Array
-from vicinal.storage import savable
+from vicinal.runtime.arrays import Array
 from vicinal.tables.reading.cells import Conventions
 from vicinal.tables.reading.columns import Column, unreadable_rows
 
@@ -30,7 +29,6 @@ def _log_sizes(numbers: Array) -> Array:
     return np.log(np.abs(numbers[numbers != 0]))
 
 
-@savable
 @dataclass
 class Extent:
     """A numeric column's range, and the mean and standard deviation of its values' log sizes."""

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
-from vicinal.storage import savable
 from vicinal.tables.reading.cells import Conventions, as_text
 from vicinal.tables.reading.columns import Column
 
@@ -40,7 +39,6 @@ def encode(columns: list[Column], values: list[pl.Series]) -> Array:
     return matrix
 
 
-@savable
 @dataclass
 class Scaling:
     """Fills in medians, and gives quantities a standard deviation of 1.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Watch
 from vicinal.tables.features.encoding import encode, read_columns
 from vicinal.tables.reading.cells import Conventions, durations_in_seconds

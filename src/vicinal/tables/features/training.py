@@ -10,7 +10,7 @@ import polars as pl
 
 from vicinal.estimators.base import check_choice
 from vicinal.estimators.groups import group_numbers
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.features.encoding import encode, read_columns, row_names, total_width
 from vicinal.tables.reading.cells import Conventions, as_text, category_keys, durations_in_seconds, read_numbers
 from vicinal.tables.reading.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows

@@ -10,7 +10,7 @@ import polars as pl
 from vicinal.bayes.decision import checked_priors
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.base import check_choice, check_count
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Extent
 from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.training import Training, prepare

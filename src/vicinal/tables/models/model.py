@@ -9,7 +9,7 @@ import polars as pl
 
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.votes import average, vote, weigh
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Extent, Watch, warn
 from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.incoming import encoded_batches

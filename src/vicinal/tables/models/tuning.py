@@ -9,7 +9,7 @@ import numpy as np
 from vicinal.estimators.classifiers import KNeighborsClassifier
 from vicinal.estimators.regressors import KNeighborsRegressor
 from vicinal.estimators.selection import KNeighborsClassifierCV, KNeighborsRegressorCV
-from vicinal.runtime.pointers import Array
+from vicinal.runtime.arrays import Array
 
 MOST_NEIGHBOURS = 50
 METRIC_ROWS = 10_000  # a larger table picks its metric on a sample, as each metric costs a search of all pairs

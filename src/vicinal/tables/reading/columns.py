@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from vicinal.runtime.pointers import Array
-from vicinal.storage import savable
+from vicinal.runtime.arrays import Array
 from vicinal.tables.reading import cells
 from vicinal.tables.reading.cells import Conventions
 
@@ -21,7 +20,6 @@ LEADING_ZERO = r"^ *0[0-9]"  # marks a code, such as a postcode
 TEXT_NAME = re.compile(r"(?i)(^|[\W_])(comment|note|remark|description)s?$")
 
 
-@savable
 @dataclass
 class Column:
     """How one column is read.

@@ -1,0 +1,1 @@
+"""Saving indexes and models without pickle. docs/files.md describes the format."""
