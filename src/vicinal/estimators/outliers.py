@@ -10,11 +10,12 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from vicinal.estimators.base import KNeighborsMixin, documented, keep_arguments
-from vicinal.inputs import is_sparse
+from vicinal.estimators.duplicates import point_mass_k_distances
 from vicinal.measure import MetricLike, Parameters
 from vicinal.runtime.arrays import Array
 
 USUAL_THRESHOLD = -1.5  # from Breunig et al., as in scikit-learn
+LARGEST_FACTOR = float(np.finfo(np.float32).max)
 
 
 def _needs_novelty(wanted: bool, method: str) -> Any:
@@ -30,7 +31,8 @@ def _needs_novelty(wanted: bool, method: str) -> Any:
 class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     """Finds rows whose surroundings are much sparser than those of their neighbours. Scores are the same in any unit.
 
-    A row with k or more copies would be infinitely dense. Its k-distance is taken among the rows that differ from it.
+    A row with k or more copies would be infinitely dense. Amid other rows, it takes their density. If only a few
+    lie about it, it is as many times denser than they are as it has more rows, so that they are outliers.
 
     Parameters
     ----------
@@ -84,34 +86,25 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
             warnings.warn(f"{message}. n_neighbors will be set to (n_samples - 1) for estimation.", stacklevel=2)
         self.n_neighbors_ = max(1, min(self.n_neighbors, count - 1))
         distances, rows = self.kneighbors(None, self.n_neighbors_)
-        self._k_distances = self._distinct_k_distances(distances[:, -1].copy(), rows[:, 0])
+        self._k_distances = distances[:, -1].copy()
+        crowded = np.flatnonzero(self._k_distances == 0)
+        if len(crowded):
+            self._k_distances[crowded] = point_mass_k_distances(
+                self._index, crowded, rows[crowded, 0], self.n_neighbors_
+            )
         self._reaches = self._mean_reach(distances, rows)
         self.negative_outlier_factor_ = _as_precise_as(X, self._scores(self._reaches, rows))
         self.offset_ = USUAL_THRESHOLD if share == "auto" else np.percentile(self.negative_outlier_factor_, 100 * share)
         return self
 
-    def _distinct_k_distances(self, k_distances: Array, nearest: Array) -> Array:
-        crowded, k = np.flatnonzero(k_distances == 0), self.n_neighbors_
-        firsts, piles, sizes = np.unique(np.minimum(crowded, nearest[crowded]), return_inverse=True, return_counts=True)
-        data, replacements = self._index.data if len(firsts) else None, np.empty(len(firsts))
-        for pile, (first, size) in enumerate(zip(firsts, sizes, strict=True)):
-            row: Any = data[first : first + 1]  # type: ignore[index]
-            known = row.nnz if self.metric == "precomputed" and is_sparse(row) else self.n_samples_fit_
-            distances = self._index.query(row, min(size + k, known))[0][0]
-            others = distances[(distances > 0) & (distances < np.inf)][:k]
-            # With fewer than k other rows, the pile is that much denser than they are.
-            replacements[pile] = others[-1] * len(others) / k if len(others) else np.finfo(np.float32).tiny
-        k_distances[crowded] = replacements[piles]
-        return k_distances
-
     def _mean_reach(self, distances: Array, rows: Array) -> Array:
         return np.asarray(np.maximum(distances, self._k_distances[rows]).mean(axis=1))
 
     def _scores(self, reaches: Array, rows: Array) -> Array:
-        with np.errstate(invalid="ignore"):  # a row that is infinitely far from its neighbours is an outlier outright
-            return np.where(
-                reaches < np.inf, -(reaches[:, None] / self._reaches[rows]).mean(axis=1), -np.finfo(np.float32).max
-            )
+        with np.errstate(invalid="ignore", over="ignore"):
+            factors = (reaches[:, None] / self._reaches[rows]).mean(axis=1)
+        # A row that is infinitely far from its neighbours gives NaN or infinity, and is an outlier outright.
+        return -np.fmin(factors, LARGEST_FACTOR)
 
     @_needs_novelty(False, "fit_predict")
     def fit_predict(self, X: ArrayLike, y: Any = None) -> Array:
