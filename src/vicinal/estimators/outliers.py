@@ -89,9 +89,8 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
         self._k_distances = distances[:, -1].copy()
         crowded = np.flatnonzero(self._k_distances == 0)
         if len(crowded):
-            self._k_distances[crowded] = point_mass_k_distances(
-                self._index, crowded, rows[crowded, 0], self.n_neighbors_
-            )
+            nearest = rows[crowded, 0]
+            self._k_distances[crowded] = point_mass_k_distances(self._index, crowded, nearest, self.n_neighbors_)
         self._reaches = self._mean_reach(distances, rows)
         self.negative_outlier_factor_ = _as_precise_as(X, self._scores(self._reaches, rows))
         self.offset_ = USUAL_THRESHOLD if share == "auto" else np.percentile(self.negative_outlier_factor_, 100 * share)
