@@ -1,5 +1,6 @@
 """`estimate_bayes_error` on problems whose answer is known, and on data that invites leaks."""
 
+import tracemalloc
 from dataclasses import astuple
 
 import numpy as np
@@ -113,6 +114,24 @@ def test_feature_selection_finds_what_no_single_column_shows(random):
     directions = discriminant_directions(X, y, random)
     assert directions.shape == (10, 2)
     assert np.abs(np.delete(directions, [2, 7], axis=0)).max() < 0.15
+
+
+def test_directions_of_many_small_classes(random):
+    y = np.arange(1600) % 200
+    X = random.normal(size=(1600, 150))
+    X[:, 3] += 3 * random.normal(size=200)[y]
+    tracemalloc.start()
+    directions = discriminant_directions((X - X.mean(axis=0)) / X.std(axis=0), y, random)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.abs(directions).argmax(axis=0).tolist() == [3]
+    assert peak < 20e6  # a matrix for each class takes 36 MB
+
+
+def test_far_more_columns_than_rows(random):
+    X, y = shifted(random, 50, 2000)
+    X[:, 0] += 6 * y
+    assert estimate_bayes_error(X, y).estimate < 0.05
 
 
 @pytest.mark.parametrize(

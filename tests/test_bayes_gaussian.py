@@ -1,5 +1,8 @@
 """`GaussianBayesClassifier` against scipy, scikit-learn, the textbooks and awkward columns."""
 
+import pickle
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +15,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import GaussianNB
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from vicinal import GaussianBayesClassifier, KNeighborsClassifier
+from vicinal import GaussianBayesClassifier, KNeighborsClassifier, load, save
+from vicinal.bayes import covariance
+from vicinal.runtime import resources
 
 KINDS = "full", "shared", "diagonal"
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -123,9 +128,9 @@ def test_small_equal_weights_change_nothing():
 
 @each_kind
 @each_shrinkage
-@pytest.mark.parametrize("load", [load_breast_cancer, load_iris])
-def test_units_and_constant_columns_change_nothing(load, kind, shrinkage, random):
-    X, y = load(return_X_y=True)
+@pytest.mark.parametrize("read", [load_breast_cancer, load_iris])
+def test_units_and_constant_columns_change_nothing(read, kind, shrinkage, random):
+    X, y = read(return_X_y=True)
     expected = log_posteriors(X, y, kind, shrinkage=shrinkage)
     assert np.mean(expected.argmax(axis=1) == y) > 0.92
     for changed in X * 0.01, X * 10 ** random.uniform(-60, 60, X.shape[1]), np.c_[X, np.full(len(X), 0.1)], X + 1e3:
@@ -245,3 +250,80 @@ def test_priors_and_costs_labelled_in_another_order_are_refused():
         GaussianBayesClassifier(costs=pd.DataFrame(1 - np.eye(3), columns=[2, 1, 0])).fit(X, y)
     model = GaussianBayesClassifier(priors=shares.sort_index()).fit(X, y)
     np.testing.assert_allclose(model.priors_, np.bincount(y) / len(y))
+
+
+def test_a_boundary_checks_its_columns(tmp_path):
+    frame = pd.DataFrame(WINE[0][:, :2], columns=["a", "b"])
+    save(GaussianBayesClassifier().fit(frame, WINE[1]).boundary(0, 1), tmp_path / "boundary")
+    boundary = load(tmp_path / "boundary")
+    np.testing.assert_array_equal(boundary(frame), boundary(frame.to_numpy()))
+    for X, message in [(frame[["b", "a"]], r"columns \['b', 'a'\]"), (WINE[0], "2 columns"), ([[0, np.nan]], "NaN")]:
+        with pytest.raises(ValueError, match=message):
+            boundary(X)
+
+
+@each_shrinkage
+@pytest.mark.parametrize(
+    ("kind", "sizes"), [("shared", [9, 12, 1]), ("full", [9, 12, 1]), ("full", [70, *[6] * 12])], ids=str
+)
+def test_factors_give_what_whole_matrices_give(kind, sizes, shrinkage, random, monkeypatch, tmp_path):
+    y = np.arange(len(sizes)).repeat(sizes)
+    X = random.normal(size=(len(y), 50)) + random.normal(size=(len(y), 3)) @ random.normal(size=(3, 50)) + y[:, None]
+    X = np.c_[X * 10 ** random.uniform(-3, 3, 50), np.ones(len(y))]
+    Q = X * random.normal(1, 0.1, X.shape)
+    weights = random.integers(1, 3, len(y))
+    whole = GaussianBayesClassifier(kind, shrinkage=shrinkage).fit(X, y, weights)
+    monkeypatch.setattr(covariance, "SMALL_MATRICES", 0)
+    save(GaussianBayesClassifier(kind, shrinkage=shrinkage).fit(X, y, weights), tmp_path / "model")
+    factored = load(tmp_path / "model")
+    assert len(pickle.dumps(factored)) < len(pickle.dumps(whole)) / 2
+    np.testing.assert_allclose(factored.shrinkage_, whole.shrinkage_)
+    np.testing.assert_allclose(factored.log_densities(Q), whole.log_densities(Q), rtol=1e-6)
+    np.testing.assert_allclose(factored.predict_proba(Q), whole.predict_proba(Q), atol=1e-6)
+    np.testing.assert_allclose(factored.boundary(0, 1)(Q), whole.boundary(0, 1)(Q), rtol=1e-5)
+    units = np.outer(X.std(axis=0), X.std(axis=0)) + 1e-30
+    np.testing.assert_allclose(factored.covariances_ / units, whole.covariances_ / units, atol=1e-9)
+
+
+@pytest.fixture
+def peak_megabytes():
+    tracemalloc.start()
+    yield lambda: tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_many_classes_take_no_matrix_each(kind, random, peak_megabytes):
+    y = np.arange(1500) % 300
+    X = random.normal(size=(1500, 200)) + random.normal(size=(300, 200))[y]
+    model = pickle.loads(pickle.dumps(GaussianBayesClassifier(kind).fit(X[:1200], y[:1200])))
+    assert model.score(X[1200:], y[1200:]) == 1
+    if kind == "shared":
+        assert model.covariances_.shape == (300, 200, 200)
+        pooled = GaussianBayesClassifier(kind, shrinkage=0).fit(X, y, 1 + y % 3).covariances_[7]
+        residuals = X - X.reshape(5, 300, 200).mean(axis=0)[y]
+        np.testing.assert_allclose(pooled, np.cov(residuals.T, bias=True, fweights=1 + y % 3), atol=1e-12)
+        again = GaussianBayesClassifier.from_parameters(model.means_, model.covariances_)
+        np.testing.assert_allclose(again.log_densities(X[:5]), model.log_densities(X[:5]))
+    assert peak_megabytes() < 30  # a matrix for each class takes 96
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_far_more_columns_than_rows(kind, random, peak_megabytes, monkeypatch):
+    monkeypatch.setattr(resources, "_available_bytes", lambda: 10**9)
+    y = np.arange(60) % 2
+    X = np.c_[random.normal(size=(60, 10_000)), y]
+    model = GaussianBayesClassifier(kind).fit(X[:40], y[:40])
+    assert model.score(X[40:], y[40:]) == 1
+    assert "GaussianBayesClassifier" in model._repr_html_()
+    with pytest.raises(MemoryError, match=r"matrices of 10,001 × 10,001 need \d"):
+        model.covariances_  # noqa: B018
+    if kind == "shared":
+        np.testing.assert_array_equal(model.boundary()(X) < 0, y)
+    assert peak_megabytes() < 50  # one matrix takes 800
+
+
+def test_matrices_that_cannot_fit_are_refused(monkeypatch):
+    monkeypatch.setattr(resources, "_available_bytes", lambda: 10**8)
+    with pytest.raises(MemoryError, match=r"12 matrices of 2,000 × 2,000 need 0.4 GB.*diagonal"):
+        GaussianBayesClassifier().fit(np.broadcast_to(0.0, (5000, 2000)), np.arange(5000) % 2)

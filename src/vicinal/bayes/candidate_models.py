@@ -7,16 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 
-from vicinal.bayes.covariance import class_moments, fitted_normals
+from vicinal.bayes.class_moments import TrainingSet
+from vicinal.bayes.covariance import fit_normals
 from vicinal.bayes.decision import log_normalised
 from vicinal.bayes.feature_selection import discriminant_directions, informative_columns, normal_scores
 from vicinal.bayes.mixtures import mixture_scores
 from vicinal.bayes.network import network_scores
 from vicinal.index import Index
 from vicinal.runtime.arrays import Array
+from vicinal.runtime.threads import split
 
 LEAST_LOG_POSTERIOR = -30.0
 MOST_NEIGHBOURS = 128
+TREES = 40
+FOREST_VALUES = 2**24  # rows × classes × trees
+WIDE = 200  # a table is wide if it has more columns than this, and than rows
 ALL = "all columns"
 RANKS = "normal scores"
 COLUMNS = "chosen columns"
@@ -25,10 +30,8 @@ EVERY_FEATURE_SET = ALL, RANKS, COLUMNS, DIRECTIONS
 
 
 def _gaussian_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator, kind: str) -> Array:
-    moments = class_moments(X, labels, None, kind != "diagonal", 1)
-    normals = fitted_normals(moments, kind, "auto")[0]
-    scores = normals.linear_scores(Q, 1) if kind == "shared" else normals.log_densities(Q, 1)
-    return scores + np.log(moments.weights)
+    fit = fit_normals(TrainingSet(X, labels, None), kind, "auto", 1)
+    return fit.normals.scores(Q, 1) + np.log(fit.class_weights)
 
 
 def _neighbour_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator, n_jobs: int | None) -> Array:
@@ -53,8 +56,13 @@ def _neighbour_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator,
 
 
 def _forest_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator) -> Array:
-    model = ExtraTreesClassifier(40, max_features=0.4, min_samples_split=4, random_state=random.integers(2**31))
-    return np.log(model.fit(X, labels).predict_proba(Q) + 0.1 / model.n_estimators)
+    # Every node holds a share for each class, so with many classes only a few trees are grown at a time.
+    posteriors = np.zeros((len(Q), labels.max() + 1))
+    for batch in split(TREES, FOREST_VALUES // (len(X) * posteriors.shape[1]), 1):
+        trees = batch.stop - batch.start
+        model = ExtraTreesClassifier(trees, max_features=0.4, min_samples_split=4, random_state=random.integers(2**31))
+        posteriors += model.fit(X, labels).predict_proba(Q) * (trees / TREES)
+    return np.log(posteriors + 0.1 / TREES)
 
 
 def _boosted_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator) -> Array:
@@ -78,15 +86,16 @@ class Model(NamedTuple):
     scores: Callable[..., Array]  # from training rows, their labels, queries and a generator
     feature_sets: tuple[str, ...] = (ALL, COLUMNS, DIRECTIONS)
     widest: float = np.inf
+    needs_rows: bool = False  # if so, it is not tried on a wide table, where it would be slow and learn nothing
     most_rows: int = 10**9  # to learn from, for the models that are slow
     restarts: int = 1  # a model that depends on its random start is better as the mean of several
 
 
 def candidate_models(n_jobs: int | None) -> dict[str, Model]:
-    mixture = partial(Model, most_rows=40_000, restarts=3)
+    mixture = partial(Model, widest=500, needs_rows=True, most_rows=40_000, restarts=3)
     shared = partial(mixture_scores, shared=True)
     separate = partial(mixture_scores, shared=False)
-    network = partial(Model, most_rows=20_000, restarts=2)
+    network = partial(Model, needs_rows=True, most_rows=20_000, restarts=2)
     return {
         "Gaussian, shared covariance": Model(partial(_gaussian_scores, kind="shared"), EVERY_FEATURE_SET),
         "Gaussian, full covariance": Model(partial(_gaussian_scores, kind="full"), EVERY_FEATURE_SET),
@@ -151,7 +160,8 @@ class Split:
         if feature_set not in self._features:
             self._features[feature_set] = self._extract(feature_set)
         features = self._features[feature_set]
-        if features.rows.shape[1] > model.widest:
+        count, width = features.rows.shape
+        if width > model.widest or (model.needs_rows and width > max(count, WIDE)):
             return log_sizes
         key = model, id(features)  # two feature sets may be one
         if key not in self._scores:

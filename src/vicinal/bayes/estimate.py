@@ -9,11 +9,12 @@ from sklearn.utils.validation import check_X_y
 from threadpoolctl import threadpool_limits
 
 from vicinal.bayes.decision import rival_classes
-from vicinal.bayes.model_selection import FOLDS, Candidate, Outcomes, Rows, select_models
+from vicinal.bayes.model_selection import FOLDS, SELECTION_ROWS, Candidate, Outcomes, Rows, select_models
 from vicinal.estimators.groups import group_numbers, nearest_outside_group
 from vicinal.index import Index
 from vicinal.inputs import unwrapped
 from vicinal.runtime.arrays import Array
+from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
 MOST_REPEATS = 3
@@ -24,6 +25,8 @@ LEAST_EVIDENCE = 8.0  # in log likelihood: the winning blend gains up to about 4
 WIDEST_GAP = 1e9  # between a column's values, in units of their spread: centring then leaves seven digits
 ROWS_PER_CELL = 10
 MOST_ROWS = 200_000
+MOST_POSTERIORS = 10**7  # rows × classes
+BYTES_A_POSTERIOR = 150  # for all the candidates' answers, or for a blend and its workspace
 LEAST_GROUPS = 2 * FOLDS
 FEW_ROWS = 300
 FEW_IN_A_CLASS = 20
@@ -171,8 +174,14 @@ def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) ->
             f"The estimate needs at least {LEAST_GROUPS} distinct rows or groups to hold some out, "
             f"but there are only {groups.max() + 1}. Equal rows count as one, and join their groups"
         )
-    order = random.permutation(len(X))[:MOST_ROWS]
-    X, labels, groups = X[order], labels[order], groups[order]
+    most_rows = np.clip(MOST_POSTERIORS // len(classes), SELECTION_ROWS, MOST_ROWS)
+    order = random.permutation(len(X))[:most_rows]
+    posteriors = len(order) * len(classes)
+    advice = f"y has {len(classes):,} classes: merge the rare ones"
+    require_memory(BYTES_A_POSTERIOR * posteriors, "posteriors", posteriors, advice)
+    X = X[order]
+    labels = labels[order]
+    groups = groups[order]
     for column in X.T:
         _close_gaps(column)
     X /= np.where(X.any(axis=0), np.abs(X).max(axis=0), 1)  # so that no square overflows or vanishes
@@ -191,7 +200,7 @@ def estimate_bayes_error(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        Finite numbers, in any units. Of more than 200,000 rows, a random sample is used.
+        Finite numbers, in any units. Of more than 200,000 rows, or ten million rows × classes, a random sample is used.
     y : array-like of shape (n_samples,)
     groups : array-like of shape (n_samples,), optional
         Rows of one group are held out together. So are equal rows, unless the columns are so coarse that chance

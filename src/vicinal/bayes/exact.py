@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from vicinal.bayes.decision import checked_priors, log_normalised
-from vicinal.bayes.normals import checked_parameters, given_normals
+from vicinal.bayes.normals import checked_parameters, for_each_class, given_normals
 from vicinal.estimators.base import check_count
 from vicinal.runtime.arrays import Array
 
@@ -55,7 +55,7 @@ class _LogRatio:
 
     @staticmethod
     def of(means: Array, covariances: Array, priors: Any = (1, 1)) -> "_LogRatio":
-        first, second = np.linalg.cholesky(covariances)
+        first, second = for_each_class(np.linalg.cholesky(covariances), 2)
         axes, spreads, _ = np.linalg.svd(solve_triangular(second, first, lower=True))
         gaps = solve_triangular(second, means[0] - means[1], lower=True) @ axes
         return _LogRatio(spreads**2, gaps**2, np.log(priors[1]) - np.log(priors[0]))
@@ -99,12 +99,17 @@ class _LogRatio:
         raise ArithmeticError("The integral for the Bayes error did not converge")
 
 
+def _chosen(covariances: Array, classes: Any) -> Array:
+    """One matrix for all classes stays one."""
+    return covariances if len(covariances) == 1 else covariances[classes]
+
+
 def _bounds(means: Array, covariances: Array, priors: Array) -> tuple[float, float]:
     """Bhattacharyya's and Chernoff's, summed over all pairs of classes."""
     bhattacharyya = chernoff = 0.0
     for pair in map(list, combinations(range(len(priors)), 2)):
         first, second = priors[pair]
-        ratio = _LogRatio.of(means[pair], covariances[pair], priors[pair])
+        ratio = _LogRatio.of(means[pair], _chosen(covariances, pair), priors[pair])
         halfway = ratio.cumulant(0.5)
         bhattacharyya += first * np.exp(halfway)
         chernoff += min(first * np.exp(min(ratio.least().fun, halfway)), first, second)
@@ -113,13 +118,15 @@ def _bounds(means: Array, covariances: Array, priors: Array) -> tuple[float, flo
 
 def _sampled_mistakes(means: Array, covariances: Array, priors: Array, points: int, random_state: Any) -> Array:
     """For each scramble, each class's share of the error. Posteriors, not counts, keep the integrand smooth."""
-    normals, factors = given_normals(means, covariances), np.linalg.cholesky(covariances)
-    random, mistakes = np.random.default_rng(random_state), np.zeros((SCRAMBLES, len(means)))
+    normals = given_normals(means, covariances)
+    factors = for_each_class(np.linalg.cholesky(covariances), len(means))
+    random = np.random.default_rng(random_state)
+    mistakes = np.zeros((SCRAMBLES, len(means)))
     for own in mistakes:
         sobol = qmc.Sobol(means.shape[1], rng=random)
         standard = ndtri(sobol.random_base2((points - 1).bit_length()) + 0.5**sobol.bits / 2)  # never exactly 0
         for mean, factor, prior in zip(means, factors, priors, strict=True):
-            scores = normals.log_densities(mean + standard @ factor.T, None) + np.log(priors)
+            scores = normals.scores(mean + standard @ factor.T, None) + np.log(priors)
             posteriors = np.exp(log_normalised(scores))
             posteriors[np.arange(len(scores)), scores.argmax(axis=1)] = 0
             own += prior * posteriors.mean(axis=0)
@@ -164,7 +171,9 @@ def gaussian_bayes_error(
     centres, matrices = checked_parameters(means, covariances)
     all_priors = checked_priors(priors, np.ones(len(centres)))
     possible = all_priors > 0  # the other classes are never chosen, and add nothing to the error
-    centres, matrices, shares = centres[possible], matrices[possible], all_priors[possible]
+    centres = centres[possible]
+    matrices = _chosen(matrices, possible)
+    shares = all_priors[possible]
     mistakes, standard_error = np.zeros(1), 0.0
     if len(shares) == 2:
         mistakes = np.clip(shares[0] * _LogRatio.of(centres, matrices, shares).mistakes(), 0, shares)

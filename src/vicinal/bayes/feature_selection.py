@@ -4,7 +4,9 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 from scipy.stats import rankdata
 
+from vicinal.bayes.low_rank import SpikedCovariance
 from vicinal.runtime.arrays import Array
+from vicinal.runtime.threads import split
 
 BINS = 4
 FINE_BINS = 12
@@ -15,13 +17,14 @@ PERMUTATIONS = 4
 MEANS_MARGIN = 1.8  # times the contrast that permuted labels give, for a direction to be kept
 SPREADS_MARGIN = 1.35
 QUANTILE_ROWS = 500
+BLOCK_CELLS = 2**20  # of the contingency tables that are held at once
 
 
 def whitener(X: Array) -> Array:
     """For centred, standardised rows: the map to uncorrelated columns of variance 1, within the rows' span."""
-    values, vectors = np.linalg.eigh(X.T @ X / len(X))
-    kept = values > 1e-10 * values[-1]
-    return vectors[:, kept] / np.sqrt(values[kept])
+    covariance = SpikedCovariance.of(X, len(X))
+    kept = covariance.variances > 1e-10 * covariance.variances[-1]
+    return covariance.axes[kept].T / np.sqrt(covariance.variances[kept])
 
 
 def normal_scores(X: Array, Q: Array) -> tuple[Array, Array]:
@@ -62,10 +65,12 @@ def informative_columns(X: Array, labels: Array) -> Array:
     quantiles = (rankdata(X.T, axis=1) - 0.5) / len(X)
     coarse = (quantiles * BINS).astype(np.int64)
     fine = (quantiles * FINE_BINS).astype(np.int64)
-    alone = np.minimum(
-        _p_values(_contingency_tables(coarse, BINS, labels)[:, None]),
-        _p_values(_contingency_tables(fine, FINE_BINS, labels)[:, None]),
-    )
+    alone = np.empty(X.shape[1])
+    for block in split(len(alone), BLOCK_CELLS // (FINE_BINS * int(labels.max() + 1)), 1):
+        alone[block] = np.minimum(
+            _p_values(_contingency_tables(coarse[block], BINS, labels)[:, None]),
+            _p_values(_contingency_tables(fine[block], FINE_BINS, labels)[:, None]),
+        )
     kept = alone < FAMILY_ERROR_RATE / X.shape[1]
     paired = np.argsort(alone, kind="stable")[:MOST_PAIRED_COLUMNS]
     for known in paired:
@@ -77,12 +82,27 @@ def informative_columns(X: Array, labels: Array) -> Array:
 
 def _contrasts(white: Array, labels: Array) -> tuple[Array, Array]:
     """Two matrices that are large along the directions in which the classes' means, and their spreads, differ."""
-    classes = [white[labels == label] for label in np.unique(labels)]
-    sizes = np.array([len(rows) for rows in classes])
-    means = np.array([rows.mean(axis=0) for rows in classes])
-    spreads = np.array([rows.T @ rows / len(rows) for rows in classes]) - means[:, :, None] * means[:, None]
-    spreads -= np.tensordot(sizes / len(white), spreads, 1)
-    return (means.T * sizes) @ means, np.tensordot(sizes, spreads @ spreads, 1)
+    count, width = white.shape
+    means = []
+    squares = np.zeros((width, width))  # of the classes' covariances, each weighted by its rows
+    stacked_rows = []
+    stacked_products = []
+    for label in np.unique(labels):
+        rows = white[labels == label]
+        mean = rows.mean(axis=0)
+        rows -= mean
+        means.append(mean * np.sqrt(len(rows)))
+        if len(rows) >= width:
+            scatter = rows.T @ rows
+            squares += scatter @ scatter / len(rows)
+        else:  # the same product, grouped so that a small class makes no matrix of its own
+            stacked_rows.append(rows)
+            stacked_products.append(rows @ rows.T @ rows / len(rows))
+    if stacked_rows:
+        squares += np.vstack(stacked_rows).T @ np.vstack(stacked_products)
+    between = np.transpose(means) @ means
+    pooled = np.eye(width) - between / count  # white rows have the identity as their total covariance
+    return between, squares - count * pooled @ pooled
 
 
 def discriminant_directions(X: Array, labels: Array, random: np.random.Generator) -> Array:

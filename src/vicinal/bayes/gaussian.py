@@ -1,19 +1,25 @@
 """The Bayes classifier for normally distributed classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import assert_all_finite
 
-from vicinal.bayes.covariance import class_moments, fitted_normals
+from vicinal.bayes.class_moments import TrainingSet
+from vicinal.bayes.covariance import fit_normals
 from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, log_of, rival_classes
-from vicinal.bayes.normals import checked_parameters, given_normals
+from vicinal.bayes.low_rank import LowRankNormals
+from vicinal.bayes.normals import checked_parameters, for_each_class, given_normals, require_matrices
 from vicinal.estimators.base import check_choice, documented, keep_arguments, validated
 from vicinal.estimators.supervised import checked_sample_weight
+from vicinal.inputs import unwrapped
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
+
+BOUNDARY_MATRICES = 8  # the quadratic term, and the workspace for making it
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +34,26 @@ class Boundary:
     b : float
     quadratic : ndarray of shape (n_features, n_features), or None
         None if the two classes have one covariance, so that the surface is a plane.
+    feature_names : ndarray of shape (n_features,), or None
+        The columns that the model was fitted with, if they had names. A frame with others is refused.
     """
 
     w: Array
     b: float
     quadratic: Array | None
+    feature_names: Array | None = field(default=None, repr=False)
 
     def __call__(self, X: ArrayLike) -> Array:
-        rows = np.asarray(X, np.float64)
-        return rows @ self.w + self.b + (0 if self.quadratic is None else np.vecdot(rows @ self.quadratic, rows))
+        given = list(getattr(X, "columns", []))
+        fitted = given if self.feature_names is None else self.feature_names.tolist()
+        if given != fitted and any(isinstance(name, str) for name in given):
+            raise ValueError(f"X has the columns {given}, but the model was fitted with {fitted}")
+        rows = np.asarray(unwrapped(X, "X"), np.float64)
+        if rows.shape[-1:] != self.w.shape:
+            raise ValueError(f"X must have {len(self.w)} columns, but has shape {rows.shape}")
+        assert_all_finite(rows, input_name="X")
+        values = rows @ self.w + self.b
+        return values if self.quadratic is None else values + np.vecdot(rows @ self.quadratic, rows)
 
 
 @documented(decision=DECISION_PARAMETERS)
@@ -63,7 +80,8 @@ class GaussianBayesClassifier(BayesClassifier):
     costs_ : ndarray of shape (n_classes, n_classes), or None
     means_ : ndarray of shape (n_classes, n_features)
     covariances_ : ndarray of shape (n_classes, n_features, n_features)
-        After shrinkage. For "diagonal" only the variances, of shape (n_classes, n_features).
+        After shrinkage. For "diagonal" only the variances, of shape (n_classes, n_features). For "shared" a read-only
+        view of one matrix. Where columns far outnumber the rows of a class, the matrices are made only when read.
     shrinkage_ : ndarray of shape (n_classes,)
 
     Examples
@@ -108,11 +126,21 @@ class GaussianBayesClassifier(BayesClassifier):
             rows, targets, weights = rows[weights > 0], targets[weights > 0], weights[weights > 0]
         classes, labels = rival_classes(targets)
         with single_threaded_blas():
-            moments = class_moments(rows, labels, weights, self.covariance != "diagonal", self.n_jobs)
-            self._normals, self.covariances_, self.shrinkage_ = fitted_normals(moments, self.covariance, amount)
-        self.means_, self._linear = moments.means, self.covariance == "shared"
-        self._set_classes(classes, moments.weights)
+            fit = fit_normals(TrainingSet(rows, labels, weights), self.covariance, amount, self.n_jobs)
+        self._normals = fit.normals
+        self._covariances = fit.covariances
+        self.means_ = fit.normals.means
+        self.shrinkage_ = np.resize(fit.amounts, len(classes))
+        self._set_classes(classes, fit.class_weights)
         return self
+
+    def __getattr__(self, name: str) -> Any:
+        # Not a property: a notebook reads all of those to show a model, and this one can take gigabytes to make.
+        if name != "covariances_" or "_normals" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        matrices = self._normals.covariances if isinstance(self._normals, LowRankNormals) else self._covariances
+        assert matrices is not None
+        return for_each_class(matrices, len(self.means_))
 
     @classmethod
     def from_parameters(
@@ -144,13 +172,15 @@ class GaussianBayesClassifier(BayesClassifier):
         array([[0.5, 0.5]])
         """
         centres, matrices = checked_parameters(means, covariances)
-        count, linear = len(centres), bool((matrices == matrices[0]).all())
+        count = len(centres)
         labels = np.arange(count) if classes is None else np.array(classes)
         if labels.shape != (count,) or len(np.unique(labels)) != count:
             raise ValueError(f"classes must be {count} different labels, one for each mean, not {classes!r}")
-        model = cls("shared" if linear else "full", priors, costs, 0)
-        model.means_, model.covariances_, model.shrinkage_ = centres, matrices, np.zeros(count)
-        model._normals, model._linear = given_normals(centres, matrices), linear
+        model = cls("shared" if len(matrices) == 1 else "full", priors, costs, 0)
+        model._normals = given_normals(centres, matrices)
+        model._covariances = matrices
+        model.means_ = centres
+        model.shrinkage_ = np.zeros(count)
         model.n_features_in_ = centres.shape[1]
         model._set_classes(labels, np.ones(count))
         return model
@@ -159,7 +189,7 @@ class GaussianBayesClassifier(BayesClassifier):
         return self._normals.log_densities(X, self.n_jobs)
 
     def _scores(self, X: Array) -> Array:
-        return self._normals.linear_scores(X, self.n_jobs) if self._linear else self._log_densities(X)
+        return self._normals.scores(X, self.n_jobs)
 
     def mahalanobis(self, X: ArrayLike) -> Array:
         """The Mahalanobis distance, not squared, to each class's mean under that class's covariance."""
@@ -184,9 +214,15 @@ class GaussianBayesClassifier(BayesClassifier):
         if stakes.min() <= 0:
             raise ValueError("There is no boundary: a prior is 0, or a mistake costs no more than the right decision")
         mean_a, mean_b = self.means_[pair]
-        precision_a, precision_b = map(self._normals.precision, pair)
         height_a, height_b = self._normals.log_peaks[pair] + log_of(stakes)
+        names = getattr(self, "feature_names_in_", None)
         # In terms of the differences, so that nothing large cancels when the covariances are equal.
-        quadratic, slope = (precision_b - precision_a) / 2, precision_a @ (mean_a - mean_b)
-        offset = height_a - height_b - slope @ (mean_a + mean_b) / 2 + mean_b @ quadratic @ mean_b
-        return Boundary(slope - 2 * quadratic @ mean_b, float(offset), quadratic if quadratic.any() else None)
+        slope = self._normals.times_precision(pair[0], (mean_a - mean_b)[None])[0]
+        offset = float(height_a - height_b - slope @ (mean_a + mean_b) / 2)
+        if self._normals.is_shared:
+            return Boundary(slope, offset, None, names)
+        require_matrices(BOUNDARY_MATRICES, len(slope), "log_likelihood_ratio gives the same values without them")
+        precision_a, precision_b = (self._normals.times_precision(place, np.eye(len(slope))) for place in pair)
+        quadratic = (precision_b - precision_a) / 2
+        offset += float(mean_b @ quadratic @ mean_b)
+        return Boundary(slope - 2 * quadratic @ mean_b, offset, quadratic if quadratic.any() else None, names)

@@ -46,12 +46,16 @@ class Rows:
         return replace(self, X=self.X[:count], labels=self.labels[:count], groups=self.groups[:count])
 
     def held_out(self, candidates: list[Candidate], folds: range, halved: bool = False, quick: bool = False) -> Array:
-        """Each candidate's log posteriors for the rows of these folds, from the other folds or from half of them."""
+        """Each candidate's log posteriors for the rows of these folds, from the other folds or from half of them.
+
+        With many classes they are the largest thing held, hence single precision.
+        """
         models = candidate_models(self.n_jobs)
         if halved:
             models = {name: model._replace(most_rows=model.most_rows // 2) for name, model in models.items()}
         unused_folds = FOLDS // 2 if halved else 0
-        logs = np.zeros((len(candidates), len(self.X), self.classes))
+        wanted = np.isin(self.folds, folds)
+        logs = np.zeros((len(candidates), wanted.sum(), self.classes), np.float32)
         for fold in folds:
             folds_later = (self.folds - fold) % FOLDS
             training = folds_later > unused_folds
@@ -61,7 +65,7 @@ class Rows:
             seed = int(self.random.integers(2**31))
             split = Split(self.X[training], self.labels[training], self.X[queries], self.classes, seed)
             for place, (name, feature_set) in enumerate(candidates):
-                logs[place, queries] = split.log_posteriors(models[name], feature_set, quick)
+                logs[place, queries[wanted]] = split.log_posteriors(models[name], feature_set, quick)
         return logs
 
     def outcomes(self, members: list[Candidate], halved: bool = False) -> Outcomes:
@@ -72,7 +76,7 @@ class Rows:
         return Outcomes(
             mistakes=posteriors.argmax(axis=1) != self.labels,
             risks=1 - posteriors.max(axis=1),
-            best_member_risks=-np.expm1(logs[0].max(axis=1)),
+            best_member_risks=-np.expm1(logs[0].max(axis=1), dtype=np.float64),
             evidence=np.log(own_posteriors / shares[self.labels]),
         )
 
@@ -104,10 +108,13 @@ def select_models(all_rows: Rows) -> list[Candidate]:
     rows = all_rows.with_new_folds(SELECTION_ROWS)
     models = candidate_models(None)
     candidates = [(name, feature_set) for name, model in models.items() for feature_set in model.feature_sets]
-    logs = rows.held_out(candidates, range(SCREENING_FOLDS), quick=True)
+    screening_logs = rows.held_out(candidates, range(SCREENING_FOLDS), quick=True)
     screened = rows.folds < SCREENING_FOLDS
-    places = _shortlist(logs[:, screened], rows.labels[screened])
+    places = _shortlist(screening_logs, rows.labels[screened])
     shortlist = [candidates[place] for place in places]
-    logs = logs[places] + rows.held_out(shortlist, range(SCREENING_FOLDS, FOLDS), quick=True)
+    logs = np.empty((len(shortlist), len(rows.X), rows.classes), np.float32)
+    logs[:, screened] = screening_logs[places]
+    del screening_logs
+    logs[:, ~screened] = rows.held_out(shortlist, range(SCREENING_FOLDS, FOLDS), quick=True)
     repeats = len(rows.X) / rows.effective_size
     return [shortlist[place] for place in best_members(list(logs), rows.labels, repeats)]

@@ -206,7 +206,21 @@ def _complete_density(model: Any) -> None:
     model.effective_metric_params_ = model._sample.index.metric_params
 
 
-MATRICES = either(floats("classes", "columns"), floats("classes", "columns", "columns"))
+def _complete_low_rank(normals: Any) -> None:
+    _require(len(normals.own) in (0, len(normals.means)), "covariances do not fit its classes")
+    _require((normals.scales > 0).sum() == normals.pooled.axes.shape[1], "covariances do not fit its columns")
+
+
+def _complete_gaussian(model: Any) -> None:
+    _require(model._covariances is not None or hasattr(model._normals, "pooled"), "covariances do not fit its normals")
+
+
+def _matrices(value: Any, sizes: Sizes) -> bool:
+    """A matrix or a diagonal for each class, or one matrix for all."""
+    own = either(floats("classes", "columns"), floats("classes", "columns", "columns"))
+    return own(value, sizes) or (floats("matrices", "columns", "columns")(value, sizes) and len(value) == 1)
+
+
 DECISION = {
     **INPUT,
     "classes": Field("classes_", array("classes")),
@@ -216,16 +230,29 @@ DECISION = {
 GAUSSIAN = {
     **DECISION,
     "means": Field("means_", floats("classes", "columns")),
-    "covariances": Field("covariances_", MATRICES),
+    "covariances": Field("_covariances", optional(_matrices)),
     "shrinkage": Field("shrinkage_", floats("classes")),
     "normals": Field("_normals", having(means=floats("classes", "columns"))),
-    "linear": Field("_linear", of_type(bool)),
 }
 NORMALS = {
     "means": Field("means", floats("classes", "columns")),
-    "whiteners": Field("whiteners", MATRICES),
+    "whiteners": Field("whiteners", _matrices),
     "log_peaks": Field("log_peaks", floats("classes")),
 }
+SPIKED = {
+    "axes": Field("axes", floats("rank", "columns")),
+    "variances": Field("variances", floats("rank")),
+    "rest": Field("rest", number),
+}
+A_SPIKED = having(axes=having(shape=lambda shape, sizes: size("varying columns")(shape[1], sizes)), rest=number)
+LOW_RANK_NORMALS = {
+    "means": Field("means", floats("classes", "columns")),
+    "log_peaks": Field("log_peaks", floats("classes")),
+    "scales": Field("scales", floats("columns")),
+    "pooled": Field("pooled", A_SPIKED),
+    "own": Field("own", each(A_SPIKED)),
+}
+BOUNDARY = {**_plain("w", "b", "quadratic"), "column_names": Field("feature_names", anything, required=False)}
 SAMPLE = {
     "index": Field("index", of_type(Index)),
     "ball": Field("ball", having(exponent=number)),
@@ -296,9 +323,11 @@ STATES: dict[str, State] = {
     "regressor selector": EstimatorState(":KNeighborsRegressorCV", SELECTOR, _complete_selector),
     "outlier factor": EstimatorState(":LocalOutlierFactor", OUTLIERS, _complete_search),
     "explanation": State(":Explanation", _plain("rows", "labels", "distances", "shares")),
-    "gaussian classifier": EstimatorState(":GaussianBayesClassifier", GAUSSIAN),
+    "gaussian classifier": EstimatorState(":GaussianBayesClassifier", GAUSSIAN, _complete_gaussian),
     "normals": State(".bayes.normals:Normals", NORMALS),
-    "boundary": State(":Boundary", _plain("w", "b", "quadratic")),
+    "low-rank normals": State(".bayes.low_rank:LowRankNormals", LOW_RANK_NORMALS, _complete_low_rank),
+    "spiked covariance": State(".bayes.low_rank:SpikedCovariance", SPIKED),
+    "boundary": State(":Boundary", BOUNDARY),
     "k density": EstimatorState(":KNeighborsDensity", DENSITY, _complete_density),
     "density classifier": EstimatorState(":KNeighborsBayesClassifier", DENSITY_CLASSIFIER),
     "sample": State(".bayes.density:Sample", SAMPLE),

@@ -1,5 +1,6 @@
 """From version 1 of the format, which held each object's class name and attributes, to today's tags and fields."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,10 @@ def _upgraded(tag: str, attributes: Saved) -> Saved:
         return attributes
     if tag == "bits":
         return {"bytes": attributes["array"], "bits": attributes["shape"][1]}
+    if tag == "gaussian classifier" and attributes.get("_linear"):  # a shared matrix was repeated for every class
+        normals = attributes["_normals"]
+        normals = replace(normals, whiteners=normals.whiteners[:1].copy())
+        attributes = attributes | {"_normals": normals, "covariances_": attributes["covariances_"][:1].copy()}
     if not isinstance(state, EstimatorState):
         return DEFAULTS.get(tag, {}) | {name.strip("_"): value for name, value in attributes.items()}
     parameters = {name: value for name, value in attributes.items() if is_parameter(name)}
