@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from metric_cases import CASES, check_metric_case
@@ -8,7 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise_distances as their_distances
 from sklearn.neighbors import VALID_METRICS, kneighbors_graph
 
-from vicinal import Index, PackedBits, pairwise_distances
+from vicinal import Index, PackedBits, load, pairwise_distances, save
 
 ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
 
@@ -95,13 +97,50 @@ def test_mahalanobis_from_v_vi_or_the_data_in_any_unit(random, algorithm):
         assert_allclose(index.query(rows[:9], 5)[0], expected, rtol=1e-9)
 
 
-def test_singular_covariance_measures_within_the_span(random):
+def test_a_given_singular_covariance_gets_its_pseudo_inverse(random):
     X = np.column_stack([np.eye(3)[random.integers(3, size=200)], random.normal(size=200), np.full(200, 0.1)])
     Q, inverse = random.normal(size=(5, 5)), np.linalg.pinv(np.cov(X.T), rcond=1e-10)
-    for given in None, {"VI": inverse}:
-        assert_allclose(
-            pairwise_distances(Q, X, "mahalanobis", given), cdist(Q, X, "mahalanobis", VI=inverse), rtol=1e-9
-        )
+    V = Index(X, "mahalanobis").metric_params["V"]
+    for queries, given in (Q, {"V": V}), (Q, {"VI": inverse}), (X[:5], None):  # within the span, all inverses agree
+        expected = cdist(queries, X, "mahalanobis", VI=inverse)
+        assert_allclose(pairwise_distances(queries, X, "mahalanobis", given), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("count", [6, 200])
+def test_an_estimated_singular_covariance_depends_on_no_unit(random, count, tmp_path):
+    X = random.normal(size=(count, 9)) @ random.normal(size=(9, 12))
+    Q = random.normal(size=(5, 12))
+    spreads = X.std(axis=0, ddof=1)
+    expected = np.sort(cdist(Q / spreads, X / spreads, "mahalanobis", VI=np.linalg.pinv(np.corrcoef(X.T), 1e-10)))
+    units = 10 ** random.uniform(-9, 9, 12)
+    X = np.insert(X * units, 4, 7, axis=1)
+    Q = np.insert(Q * units, 4, 1e20, axis=1)
+    index = Index(X, "mahalanobis")
+    found = index.query(Q, 6)
+    assert_allclose(found[0], expected[:, :6], rtol=1e-9)
+    save(index, tmp_path / "index")
+    rebuilt = Index(X, "mahalanobis", metric_params=index.metric_params)
+    for again in load(tmp_path / "index"), pickle.loads(pickle.dumps(index)), rebuilt:
+        assert_array_equal(again.query(Q, 6), found)
+
+
+@pytest.mark.parametrize("width", [1, 3, 40])
+def test_estimated_variances_have_the_bits_of_plain_arithmetic(random, width):
+    def total(values):
+        half = len(values) // 2
+        sums = [first + last for first, last in zip(values[:half], values[-half:], strict=False)]
+        return total(sums + values[half:-half]) if half else values[0]
+
+    def variance(column):
+        offsets = [value - column[0] for value in column]
+        mean = total(offsets) / len(column)
+        return total([(offset - mean) * (offset - mean) for offset in offsets]) / (len(column) - 1)
+
+    X = random.normal(5, 3, (333, width))
+    expected = list(map(variance, X.T.tolist()))
+    assert_allclose(expected, X.var(axis=0, ddof=1), rtol=1e-14)
+    for rows in X, np.asfortranarray(X):
+        assert Index(rows, "seuclidean").metric_params["V"].tolist() == expected
 
 
 def test_standardising_ignores_constant_columns(random):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from vicinal.inputs import Bits, Dense, PackedBits, Sparse, as_table, is_sparse
 from vicinal.metrics.base import Metric
 from vicinal.metrics.boolean import Boolean
-from vicinal.metrics.moments import Moments, covariance
+from vicinal.metrics.moments import Moments, estimated_parameters
 from vicinal.metrics.names import ESTIMATED, canonical_name, define, needs_estimate
 from vicinal.metrics.sparse import SPARSE_FORMS, SparseMetric
 from vicinal.metrics.unfiltered import Function, Precomputed
@@ -54,7 +54,7 @@ def complete_parameters(metric: MetricLike, parameters: Parameters | None, table
         for key, value in (parameters or {}).items()
     }
     if needs_estimate(metric, parameters) and not is_sparse(table):
-        return parameters | {"V": covariance(moments_of(str(metric), table, name, range(table.shape[0])))}
+        return parameters | estimated_parameters(moments_of(str(metric), table, name, range(table.shape[0])))
     return parameters
 
 

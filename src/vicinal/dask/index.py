@@ -17,7 +17,7 @@ import vicinal.index
 from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
 from vicinal.inputs import as_table, rows_numbered_from, unwrapped
 from vicinal.measure import MetricLike, Parameters, check_parameters, moments_of
-from vicinal.metrics.moments import covariance
+from vicinal.metrics.moments import estimated_parameters
 from vicinal.metrics.names import needs_estimate
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import split
@@ -96,10 +96,10 @@ def filled_chunks(array: Any) -> list[tuple[range, Any]]:
     return [(span, chunk) for span, chunk in zip(spans, array.to_delayed().ravel(), strict=True) if span]
 
 
-def _covariance(table: Any, metric: MetricLike) -> Array:
+def _estimate(table: Any, metric: MetricLike) -> Parameters:
     tables = [(span, dask.delayed(as_table)(chunk, "X")) for span, chunk in filled_chunks(table)]
     moments = dask.compute(*(dask.delayed(moments_of)(metric, rows, "X", span) for span, rows in tables))
-    return covariance(part for parts in moments for part in parts)
+    return estimated_parameters(part for parts in moments for part in parts)
 
 
 def _built_shards(table: Any, targets: Any, options: dict[str, Any]) -> list[Any]:
@@ -166,7 +166,7 @@ class Index:
         check_parameters(metric_params)
         self.shape, self.metric, self.metric_params = table.shape, metric, dict(metric_params or {})
         if needs_estimate(metric, self.metric_params):
-            self.metric_params["V"] = _covariance(table, metric)
+            self.metric_params |= _estimate(table, metric)
         options = {
             "metric": metric,
             "metric_params": self.metric_params,

@@ -118,12 +118,27 @@ def _spectrum(matrix: Array, name: str) -> tuple[Array, Array, Array]:
 
 
 @single_threaded_blas()
-def whitener_of(matrix: Array, name: str) -> Array:
-    """W with WᵀW = VI, or with WᵀW the pseudo-inverse of V."""
+def is_singular(covariance: Array) -> bool:
+    """Whether the columns that vary depend on each other, or so nearly that rounding could decide it."""
+    varying = np.flatnonzero(np.diag(covariance))
+    sizes = np.sqrt(np.diag(covariance)[varying])
+    values = np.linalg.eigvalsh(covariance[np.ix_(varying, varying)] / sizes / sizes[:, None])
+    return bool(len(values) and values[0] <= 2 * NEGLIGIBLE_EIGENVALUE * values[-1])
+
+
+@single_threaded_blas()
+def whitener_of(matrix: Array, name: str, standardize: bool = False) -> Array:
+    """W with WᵀW = VI, or with WᵀW the pseudo-inverse of V.
+
+    A pseudo-inverse drops what lies at right angles to V's span, and angles depend on the columns' units. With
+    `standardize` they are taken between standardised columns, so that they do not.
+    """
     scales, values, vectors = _spectrum(matrix, name)
     kept = values > 0
     if name == "VI":
         return (vectors[:, kept] * np.sqrt(values[kept])).T * scales
     whitener = (vectors[:, kept] / np.sqrt(values[kept])).T / scales
+    if standardize:
+        return whitener * (np.diag(matrix) > 0)  # a constant column has no unit in which to measure rounding
     outside = np.linalg.qr(vectors[:, ~kept] / scales[:, None])[0]
     return whitener - whitener @ outside @ outside.T

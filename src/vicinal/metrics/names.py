@@ -52,11 +52,15 @@ def _seuclidean(width: int, centre: Callable[[], Array], V: Any) -> Metric:
     return Weighted(Euclidean(), padded(1 / np.sqrt(np.where(variances > 0, variances, np.inf))), centre())
 
 
-def _mahalanobis(width: int, centre: Callable[[], Array], V: Any = None, VI: Any = None) -> Metric:
+def _mahalanobis(
+    width: int, centre: Callable[[], Array], V: Any = None, VI: Any = None, standardize: bool = False
+) -> Metric:
     if V is not None and VI is not None:
         raise ValueError("Give mahalanobis either V or VI, not both")
     name, matrix = ("V", V) if VI is None else ("VI", VI)
-    return Mahalanobis.of(whitener_of(_parameter(name, np.atleast_2d(matrix), (width, width)), name), centre())
+    return Mahalanobis.of(
+        whitener_of(_parameter(name, np.atleast_2d(matrix), (width, width)), name, standardize), centre()
+    )
 
 
 def _haversine(width: int, centre: Callable[[], Array]) -> Metric:
