@@ -156,10 +156,10 @@ def test_mistake_gives_one_line_and_changes_no_file(flowers, monkeypatch, comman
 
 
 @pytest.mark.parametrize("name", ["old.csv", "old.parquet"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_interrupted_write_leaves_the_old_file_and_no_other(flowers, monkeypatch, request, name, number):
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+    inherited = signal.signal(number, signal.default_int_handler)  # a background job ignores Ctrl-C, and nohup SIGHUP
+    request.addfinalizer(lambda: signal.signal(number, inherited))
 
     def interrupted(*_, **__):
         yield flowers

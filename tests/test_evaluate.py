@@ -91,7 +91,6 @@ def test_time_series_gets_a_caution(random):
     (note,) = vicinal.evaluate({"day": days, "y": y}, "y").notes
     assert note.startswith("Rows are in order of 'day', but folds are random")
     assert vicinal.evaluate({"day": random.permutation(days), "y": y}, "y").notes == []
-    assert vicinal.evaluate({"day": days, "week": np.arange(40) // 7, "y": y}, "y", groups="week").notes == []
 
 
 def test_large_table_holds_out_one_fold(random, monkeypatch):

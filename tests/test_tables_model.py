@@ -1,4 +1,5 @@
 import datetime
+import os
 
 import numpy as np
 import polars as pl
@@ -67,9 +68,9 @@ def test_case_spaces_and_order_do_not_matter(people, model):
 
 
 def test_batches_keep_every_row_in_order(people, model, tmp_path, monkeypatch):
-    people = people.with_columns(age=pl.when(pl.col("age") > 30).then("age"))
     people.write_csv(tmp_path / "new.csv")
     monkeypatch.setattr("vicinal.tables.reading.formats.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("vicinal.tables.reading.non_data_rows.SAMPLE_ROWS", 10)
     batches = list(model.predict_batches(tmp_path / "new.csv"))
     assert len(batches) > 3
     assert_frame_equal(pl.concat(batches).drop("income", "age"), model.predict(people).drop("income", "age"))
@@ -102,6 +103,8 @@ def test_explanation_names_ids_or_rows(people, model):
         (pl.col("age") > 40, "'age' holds no number in 400 rows, such as '(true|false)'"),
         (pl.date(2024, 1, 31).alias("age"), "'age' holds no number in 400 rows, such as '2024-01-31'"),
         (pl.lit(1e300).alias("age"), "Far from all.*400 rows"),
+        (pl.when(pl.col("id") != "P9").then("age"), "'age' is blank in 1 row, against none.*median stands in"),
+        (pl.when(pl.col("id") != "P9").then("home"), "'home' is blank in 1 row"),
         (pl.lit(None, pl.Float64).alias("age"), "'age' is empty"),
         (pl.when(pl.col("id") == "P9").then(400).otherwise("age").alias("age"), r"Far from all.*1 row \(row 10\)"),
     ],
@@ -132,10 +135,86 @@ def test_dates_match_the_serial_numbers_of_training():
     assert found.select("prediction", "neighbor_1", "neighbor_1_distance").rows() == [("first", 1, 0), ("second", 4, 0)]
 
 
+@pytest.mark.parametrize(
+    ("name", "values"), [("day", np.datetime64("2024-01-01") + np.arange(30)), ("year", range(1990, 2020))]
+)
+def test_dates_beyond_the_training_range(name, values):
+    table = pl.DataFrame({name: values, "y": np.arange(30.0) ** 2})
+    with pytest.warns(
+        vicinal.TableWarning, match="beyond the training range, (2024-01-01 to 2024-01-28|1990 to 2017), in 2 rows"
+    ):
+        vicinal.fit_table(table[:28], "y").predict(table)
+
+
+def test_blanks_are_not_counted_if_training_had_as_many(people):
+    gappy = people.with_columns(age=pl.when(pl.col("age") > 35).then("age"))
+    fitted = vicinal.fit_table(gappy, "buys")
+    fitted.predict(gappy)
+    with pytest.warns(vicinal.TableWarning, match=r"'age' is blank in 3\d\d rows, against 2\d.\d% in training"):
+        fitted.predict(people.with_columns(age=pl.when(pl.col("age") > 50).then("age")))
+
+
+def test_two_digit_years_are_placed_as_in_training():
+    fitted = vicinal.fit_table(
+        {"born": ["1925-03-01", "1926-03-01", "1990-03-01", "1991-03-01"], "age": [99, 98, 34, 33]}, "age", k=1
+    )
+    assert fitted.predict({"born": ["01-Mar-25"]})["prediction"].to_list() == [99]
+
+
+FLAGS = [["FALSE", "TRUE"], [0, 1], [False, True], ["no", "Yes"]]
+
+
+@pytest.mark.parametrize("trained", FLAGS)
+def test_flags_match_in_any_spelling(trained):
+    fitted = vicinal.fit_table({"member": trained * 5, "y": ["out", "in"] * 5}, "y")
+    for flags in FLAGS:
+        assert fitted.predict({"member": flags})["prediction"].to_list() == ["out", "in"]
+
+
+@pytest.mark.parametrize("first", [4_000_000_000_000_001, 4_000_000_000_000_000_001])
+def test_long_numbers_as_classes(random, first):
+    x = random.normal(size=40)
+    assert vicinal.fit_table({"x": x, "y": first + (x > 0)}, "y").classes == [str(first), str(first + 1)]
+
+
+def test_write_table_never_replaces_its_input(people, model, tmp_path):
+    people.write_csv(path := tmp_path / "new.csv")
+    (link := tmp_path / "link.csv").symlink_to(path)
+    before = path.read_bytes()
+    found = vicinal.search_batches(people.drop("id"), path, k=1)
+    for frames in model.predict(path), model.predict_batches(vicinal.Table(link)), vicinal.Table(path).read(), found:
+        with pytest.raises(ValueError, match="also an input"):
+            vicinal.write_table(frames, path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_worker_answers_or_fails_with_the_remedy(model, tmp_path, run_python):
+    vicinal.save(model, tmp_path / "model")
+    script = f"""
+import multiprocessing, vicinal
+from vicinal.tables.reading import forks
+model = vicinal.load({str(tmp_path / "model")!r})
+def work():
+    return model.predict(dict(income=[30_000], age=[40], home=["owner"])).height
+for _ in range(2):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            print(pool.apply_async(work).get(200))
+        except RuntimeError as error:
+            print(error)
+    work()
+    forks.PATIENCE = 0.2
+"""
+    after_loading, after_use = run_python(script, PYTHONWARNINGS="ignore").splitlines()
+    assert after_loading == "1"
+    assert "get_context('spawn')" in after_use
+
+
 def test_durations_are_seconds():
     short, long = datetime.timedelta(hours=5), datetime.timedelta(hours=9)
     fitted = vicinal.fit_table({"wait": [short, short, long, long], "stay": [long, long, short, short]}, "stay")
-    assert fitted.predict({"wait": [long, None]}).row(0)[:2] == (long, "18000")
+    assert fitted.predict({"wait": [long]}).row(0)[:2] == (long, "18000")
 
 
 def test_leading_zeros_survive_a_spreadsheet():

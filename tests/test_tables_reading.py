@@ -12,7 +12,8 @@ import pytest
 import vicinal
 from vicinal.tables.features.training import prepare
 from vicinal.tables.reading import formats
-from vicinal.tables.reading.cells import Conventions, read_dates, read_numbers
+from vicinal.tables.reading.cells import Conventions, read_numbers
+from vicinal.tables.reading.dates import read_dates, read_times
 
 HEADER = ["Height", "Income", "Town", "Joined", "Kind"]
 
@@ -46,7 +47,7 @@ def dates_as(pattern):
 
 
 def trained(source, target="kind", **options):
-    return prepare(source, target, **{"task": "auto", "groups": None, "ignore": [], "keep": [], **options})
+    return prepare(source, target, **options)
 
 
 def kinds(table, **options):
@@ -90,6 +91,13 @@ SAME = {
     "averages": CLEAN + "Average,41152,,,\n",
     "header repeated": CLEAN.replace("owner\n", f"owner\n\ufeff{','.join(HEADER)}\n", 2),
     "units": as_csv([["cm", "EUR", "", "", ""], *clean_rows()]),
+    "three rows of header": as_csv([["c", "c", "d", "t", "d"], ["", "", "", "", "class"], *clean_rows()]),
+    "dashes below the header": as_csv([["-"] * 5, *clean_rows()]),
+    "notes as wide as the table": "north,and,,east,only\nsee,,,,map\n" + CLEAN + "Checked,,,,\n,,,,twice\n",
+    "header in a comment": "# From a survey\n#\n# " + CLEAN.replace("\n", "\n#\n", 1),
+    "section titles": CLEAN.replace("owner\n", "owner\nNew members\n", 3),
+    "row names as R writes them": as_csv([[number + 1, *row] for number, row in enumerate(clean_rows())]),
+    "numbers kept as text": as_csv(changed(1, lambda cell: f"'{cell}")),
     "header case and spaces": as_csv(header=[f" {name.upper()} " for name in HEADER]),
     "column order": as_csv([row[::-1] for row in clean_rows()], HEADER[::-1]),
     "category case": CLEAN.replace("Köln", " KO\u0308LN ", 2).replace("owner", "Owner", 3),
@@ -176,7 +184,7 @@ def test_odd_headers(write, content, names):
     assert vicinal.Table(write(content)).read().columns == names
 
 
-@pytest.mark.parametrize("last", ["Average,3", "Total,3\nTotal,4", "Total,3\nFair,4", "rating,3"])
+@pytest.mark.parametrize("last", ["Average,3", "Total,5\nTotal,4", "Total,5\nFair,4", "rating,3"])
 def test_rows_that_only_resemble_a_summary_are_kept(write, last):
     lines = f"rating,x\nGood,1\nPoor,2\n{last}".splitlines()
     assert vicinal.Table(write("\n".join(lines))).read().rows() == [tuple(line.split(",")) for line in lines[1:]]
@@ -210,7 +218,7 @@ def test_named_encoding(write):
         ("a,kind\n", "no rows"),
         ("a\0,\0b\0\n\0", "--encoding"),
         ("5.1,3.5,x\n4.9,3.0,y\n", "--header-row"),
-        ("size,kind\nr1,1.5,a\nr2,2.5,b\n", "row 2 of the file has more cells"),
+        ("size,kind\n7,5,a\n2,5,b\n", "row 2 of the file has more cells"),
         (CLEAN + "1,2,Bern,2024-01-01,owner,extra\n", "row 32 of the file has more cells"),
         (CLEAN + "1,2,Bern,2024-01-01,owner\n" * 300 + "1,2,Bern,2024-01-01,owner,,extra\n", "row 332 of the file"),
         (CLEAN + '1,2,"Bern,2024-01-01,owner\n1,2,Bern,2024-01-01,owner\n', "quote is never closed"),
@@ -218,6 +226,10 @@ def test_named_encoding(write):
         ("day,kind\n01/02/2024,a\n03/04/2024,b\n", "'01/02/2024' in column 'day'.*--dates"),
         ("size;kind\n1.234;a\n567;b\n", "'1.234' in column 'size'.*--decimal"),
         ('size,kind\n"1,234",a\n567,b\n', "'1,234' in column 'size'.*--decimal"),
+        ("size;kind\n1.234;a\n.;b\n567;b\n", "'1.234' in column 'size'.*--decimal"),
+        ("lap,kind\n59:30,a\n1:00:10,b\n", "'59:30' in column 'lap'.*hours:minutes:seconds"),
+        ("day,kind\n" + "".join(f"31/01/{year:02},a\n" for year in range(0, 100, 9)), "century.*--earliest-year"),
+        ("north,east\nsize,kind\n1,a\n2,b\n3,a\n", "no column 'kind'.*row 2 of the file.*--header-row"),
         ("size,kinds\n1,a\n2,b\n", "no column 'kind'. Did you mean 'kinds'"),
         ("size,kind\n1,a\n2,A \n", "only one class"),
         ("size,kind\n1,a\n1,b\n", "no column is left"),
@@ -273,6 +285,7 @@ def test_columns_that_say_nothing_are_left_out(random):
         "shuffled": random.permutation(count),
         "restarting": np.tile(np.arange(50), 2),
         "customer_id": random.integers(10**9, size=count),
+        "customerid": random.integers(10**9, size=count),
         "code": [f"K{number:05}" for number in random.permutation(count)],
         "story": [f"it was day {number} of many" for number in range(count)],
         "country": ["CH"] * count,
@@ -283,11 +296,11 @@ def test_columns_that_say_nothing_are_left_out(random):
         "age": random.integers(18, 90, count),
         "sorted income": np.sort(random.integers(10**5, size=count)),
         "hour": np.arange(count) % 24,
-        "paid": random.integers(100, size=count),
+        "amountpaid": random.integers(100, size=count),
     }
     assert list(kinds(table).values()) == [
         *["row number"] * 3,
-        *["ID", "ID", "free text", "constant", "empty", "unsupported", "category", "category"],
+        *["ID", "ID", "ID", "free text", "constant", "empty", "unsupported", "category", "category"],
         *["number"] * 5,
     ]
     assert kinds(table, keep=["LINE"], ignore=["age"]).items() >= {"line": "number", "age": "ignored"}.items()
@@ -327,3 +340,121 @@ def test_too_much_text_among_numbers_is_named(random):
     levels = ["<5" if row % 5 == 2 else f"{level:.2f}" for row, level in enumerate(random.uniform(5, 90, 30))]
     level, _ = trained({"level": levels, "x": random.normal(size=30), "kind": ["a", "b"] * 15}).columns
     assert (level.used, level.note) == (False, "6 not a number, such as '<5' in row 3")
+
+
+def sales(subtotal, total):
+    """Three regions of six shops, and the file that has their sums among them."""
+    random = np.random.default_rng(0)
+    data = []
+    written = []
+    for region in "north", "south", "west":
+        rows = [[region, f"{region} {number}", *random.integers(100, 9000, 2).tolist()] for number in range(6)]
+        data += rows
+        written += [*rows, [region, subtotal, *np.sum([row[2:] for row in rows], axis=0)]]
+    written.append([total, "", *np.sum([row[2:] for row in data], axis=0)])
+    return [tuple(map(str, row)) for row in data], as_csv(written, ["region", "shop", "spring", "autumn"])
+
+
+def streamed(table):
+    return pl.concat(table.batches()).rows()
+
+
+@pytest.mark.parametrize("labels", [("Subtotal", "Grand Total"), ("", ""), ("итого", "всего")])
+def test_rows_that_sum_those_above_are_no_data(write, labels):
+    data, content = sales(*labels)
+    table = vicinal.Table(write(content))
+    assert table.read().rows() == streamed(table) == data
+    assert "rows 8, 15, 22, 23 of the file" in table.notes[0]
+
+
+def test_data_is_not_taken_for_sums(write, random):
+    tables = [random.integers(3, size=(40, 6)), random.lognormal(0, 3, (400, 1)).round(2), 2 ** np.c_[:40]]
+    tables.append(np.c_[[0, 0, 0, 0, 12.10937, 12.10937, 0, 0, 0, 0, 12.10937]])
+    for values in tables:
+        content = as_csv([["a", *row] for row in values], ["kind", *(f"x{at}" for at in range(values.shape[1]))])
+        assert vicinal.Table(write(content)).read().height == len(values)
+
+
+@pytest.mark.parametrize("last", ["Total,1.4,7", "Total,,", "Mean,0.5,2", "P9,,", "P9,pending,pending", ",tall,"])
+def test_doubtful_row_is_predicted_but_not_learned_from(write, last):
+    table = vicinal.Table(write(f"name,x,y\nShell,0.5,1\nEsso,-1.2,5\nAral,2.2,3\n{last}\n"))
+    assert len(streamed(table)) == 4
+    assert table.notes[0].startswith("Kept, though perhaps no data: row 5 of the file")
+    assert table.read().height == 3
+    assert vicinal.Table(table.path, last_row=5).read().height == 4
+
+
+def test_hashes_are_no_numbers(write, random):
+    rows = [[random.bytes(8).hex(), f"name {number}"] for number in range(50)]
+    assert vicinal.Table(write(as_csv(rows, ["hash", "name"]))).read().height == 50
+
+
+def test_first_and_last_row(write, tmp_path):
+    path = write("Title\na,b\n9,9\n\n1,2\n3,4\n8,8\nfar,too,many\n")
+    assert vicinal.Table(path, first_row=5, last_row=6).read().rows() == [("1", "2"), ("3", "4")]
+    assert vicinal.Table({"a": [1, 2, 3, 4]}, first_row=2, last_row=3).read()["a"].to_list() == [2, 3]
+    with pytest.raises(ValueError, match="must be below the header"):
+        vicinal.Table(path, first_row=2).read()
+
+
+def test_utf_16_whose_letters_hold_the_byte_of_a_line_end(write):
+    content = "a\tb\n" + "".join(f"{number}\tthank you for the quick delivery 😊\n" for number in range(3000))
+    assert vicinal.Table(write(content.encode("utf-16"))).read()["b"].str.ends_with("😊").sum() == 3000
+
+
+def test_what_is_written_reads_back_the_same(tmp_path):
+    frame = pl.DataFrame({"=name": ["=1+1", "'=quoted", "-", "-5 kg", "'tis", "@home"], "b": ["-1.5"] * 6})
+    vicinal.write_table(frame, tmp_path / "out.csv")
+    assert vicinal.Table(tmp_path / "out.csv").read().to_dicts() == frame.to_dicts()
+
+
+def as_days(texts, **conventions):
+    days, _ = read_dates(pl.Series(texts), Conventions(**conventions))
+    return [str(datetime.date(1970, 1, 1) + datetime.timedelta(day)) for day in days]
+
+
+@pytest.mark.parametrize("years", [range(1930, 1996, 5), [1998, 2003, 2024], [2024, 2031], [1950, 1960]])
+def test_two_digit_years_stay_together(years):
+    assert as_days([f"03/17/{year % 100:02}" for year in years]) == [f"{year}-03-17" for year in years]
+
+
+def test_earliest_year_can_be_given():
+    assert as_days(["17.03.21", "17.03.20"], earliest_year=1921) == ["1921-03-17", "2020-03-17"]
+
+
+def test_months():
+    assert as_days(["Feb-01", "February 2001", "2001-02", "2/2001"]) == ["2001-02-01"] * 4
+    assert kinds({"day": [f"Jan-{day:02}" for day in range(1, 31)]})["day"] != "date"
+
+
+def test_times_and_durations():
+    texts = ["25:30:00", "1 day, 1:30:00", "0:45", "12:15 AM", "1:30 pm", "7:75"]
+    assert read_times(pl.Series(texts), Conventions()).to_list() == [25.5, 25.5, 0.75, 0.25, 13.5, None]
+
+
+def test_letters_that_only_resemble_flags_stay_apart():
+    assert trained({"cap": list("fnt") * 4, "kind": list("ab") * 6}).features[0].categories == ["f", "n", "t"]
+
+
+@pytest.mark.parametrize(
+    ("name", "counter", "is_sorted", "kind"),
+    [
+        ("age", np.arange(80), True, "number"),
+        ("Year", np.arange(1940, 2020), True, "number"),
+        ("wiek", np.tile(np.arange(40), 2), False, "number"),
+        ("stężenie", np.arange(20, 100), False, "number"),
+        ("line", np.arange(80) + 1, False, "row number"),
+        ("ticket", np.arange(80) + 1001, True, "row number"),
+        ("place", np.tile(np.arange(40), 2) + 1, True, "row number"),
+    ],
+)
+def test_whole_numbers_in_order(random, name, counter, is_sorted, kind):
+    y = np.sort(random.normal(size=80)) if is_sorted else np.sin(counter / 9) + random.normal(0, 0.05, 80)
+    assert trained({name: counter, "x": random.normal(size=80), "kind": y}).columns[0].kind == kind
+
+
+def test_lazy_frames_and_series():
+    assert vicinal.Table(pl.LazyFrame({"a": [1, 2]})).read()["a"].to_list() == [1, 2]
+    for series in pl.Series([1, 2]), pd.Series([1, 2]):
+        with pytest.raises(ValueError, match="one row or one column"):
+            vicinal.Table(series)

@@ -12,6 +12,7 @@ from typing import Any
 from typer import Exit
 
 DATA_ENDINGS = ".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".npy"
+ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
 
 def check_output(output: Path | None, *inputs: Path | None, is_table: bool = False) -> None:
@@ -44,7 +45,8 @@ def plain_messages() -> Iterator[None]:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack a table's letters
     # Leaving by an exception removes a half-written file, as Ctrl-C does.
-    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    endings = [each for each in ENDING_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
+    handlers = {each: signal.signal(each, lambda number, _: sys.exit(128 + number)) for each in endings}
     try:
         with warnings.catch_warnings():
             say_once = cache(_say)  # every fold and model may raise the same warning
@@ -56,4 +58,5 @@ def plain_messages() -> Iterator[None]:
         _say("Error", _describe(error))
         raise Exit(1) from error
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        for each, handler in handlers.items():
+            signal.signal(each, handler)

@@ -27,9 +27,12 @@ READING = {
     "header_row": Annotated[
         int | None, Option(metavar="N", min=0, help="The row of column names, from 1; 0 for none.")
     ],
+    "first_row": Annotated[int | None, Option(metavar="N", min=1, help="The first row of data, as the file counts.")],
+    "last_row": Annotated[int | None, Option(metavar="N", min=1, help="The last row of data, as the file counts.")],
     "sheet": Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")],
     "decimal": Annotated[Literal[".", ","] | None, Option(help="The decimal mark.")],
     "dates": Annotated[Literal["dmy", "mdy"] | None, Option(help="The order of day and month.")],
+    "earliest_year": Annotated[int | None, Option(metavar="YEAR", help="The earliest that two digits may stand for.")],
     "missing": Annotated[list[str] | None, Option(metavar="TEXT", help="What marks a missing value. May be repeated.")],
 }
 

@@ -295,7 +295,9 @@ TABLE_MODEL = {
     "row_names": Field("row_names", optional(array("rows"))),
 }
 COLUMN = {
-    **_plain("name", "kind", "note", "missing_code", "date_order", "may_be_days"),
+    **_plain("name", "kind", "note", "missing_code", "date_order", "may_be_days", "is_flag"),
+    "missing_share": Field("missing_share", number),
+    "earliest_year": Field("earliest_year", optional(number)),
     "categories": Field("categories", TEXTS),
     "rare": Field("rare", TEXTS),
 }

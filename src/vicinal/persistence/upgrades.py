@@ -52,7 +52,9 @@ RENAMED = {
     "negative_outlier_factor_": "scores",
 }
 # Fields that version 1 may lack.
-DEFAULTS: dict[str, Saved] = {"column": {"may_be_days": False}}
+DEFAULTS: dict[str, Saved] = {
+    "column": {"may_be_days": False, "is_flag": False, "missing_share": 0.0, "earliest_year": 1970},
+}
 
 
 def restore_version_1(name: str, attributes: Saved, device: str) -> Any:

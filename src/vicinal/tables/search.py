@@ -15,9 +15,11 @@ from vicinal.tables.features.drift import Watch, warn
 from vicinal.tables.features.encoding import Scaling, encode, read_columns, row_names
 from vicinal.tables.features.incoming import encoded_batches
 from vicinal.tables.reading.cells import Conventions, as_text, durations_in_seconds
-from vicinal.tables.reading.columns import Column, describe_columns
-from vicinal.tables.reading.layout import name_key
-from vicinal.tables.reading.table import Table, as_table, find_columns
+from vicinal.tables.reading.columns import Column
+from vicinal.tables.reading.inference import describe_columns
+from vicinal.tables.reading.names import name_key
+from vicinal.tables.reading.origins import made_from
+from vicinal.tables.reading.table import Table, as_table, find_columns, path_of
 
 # Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
 SCALED_METRICS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "l1", "l2", "cityblock"
@@ -79,7 +81,7 @@ def _table_rows(
     table: Table, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]
 ) -> tuple[_Rows, Iterable[_Rows]]:
     frame = durations_in_seconds(table.read())
-    ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
+    ignore, keep = (find_columns(names, frame.columns, table) for names in (ignore, keep))
     with table.naming_errors():
         conventions = table.conventions.learn(frame)
         columns = _search_columns(frame.drop(ignore), conventions, keep, scale)
@@ -178,4 +180,4 @@ def search_batches(
         else:
             answers = _within(index, stored.values, part.values, radius or 0)
         for found in answers:
-            yield _as_frame(found, part, stored)
+            yield made_from(_as_frame(found, part, stored), path_of(data), path_of(queries))

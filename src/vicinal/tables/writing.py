@@ -10,9 +10,11 @@ from typing import BinaryIO
 import polars as pl
 
 from vicinal.runtime.files import replacing
+from vicinal.tables.reading.forks import require_working_polars
+from vicinal.tables.reading.formats import FORMULA
+from vicinal.tables.reading.origins import refuse_to_replace_origin
 from vicinal.tables.reading.table import PARQUET, WORKBOOKS
 
-FORMULA = r"^\s*[-+=@]"
 SIGNED_NUMBER = r"^\s*[-+][$€£]?[\d.,\s]*([eE][-+]?\d+)?%?\s*$"
 # Characters that move a terminal's cursor, change its state, or reverse the text that follows.
 CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
@@ -27,7 +29,7 @@ def _as_plain_text(text: pl.Series, for_terminal: bool) -> pl.Series:
     """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
     if for_terminal:
         return text.str.replace_all(CONTROL, "\ufffd")
-    risky = (text.str.contains(FORMULA) & ~text.str.contains(SIGNED_NUMBER)).fill_null(False)
+    risky = (text.str.contains(f"^{FORMULA}") & ~text.str.contains(SIGNED_NUMBER)).fill_null(False)
     return ("'" + text).zip_with(risky, text).alias(text.name) if risky.any() else text
 
 
@@ -69,9 +71,12 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.Pa
         Such as those of `TableModel.predict_batches` or `search_batches`.
     path : str or path
         Parquet if it ends in .parquet, tab-separated if in .tsv, and otherwise CSV. In text files, a cell that a
-        spreadsheet would run as a formula gets a leading apostrophe.
+        spreadsheet would run as a formula gets a leading apostrophe. It may not be a file that the rows were read
+        or predicted from.
     """
-    frames = [frames] if isinstance(frames, pl.DataFrame) else frames
+    require_working_polars()
+    batches = [frames] if isinstance(frames, pl.DataFrame) else frames
+    frames = (refuse_to_replace_origin(batch, Path(path)) for batch in batches)
     suffix = Path(path).suffix.lower()
     if suffix in (*WORKBOOKS, ".npy"):
         raise ValueError(f"Cannot write {path}: results are written as .csv, .tsv or .parquet")

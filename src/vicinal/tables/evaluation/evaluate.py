@@ -16,6 +16,7 @@ from vicinal.runtime.arrays import Array
 from vicinal.tables.evaluation.scores import Interval, number_scores, proportion, recalls
 from vicinal.tables.evaluation.suspects import Suspect, find_suspects
 from vicinal.tables.features.encoding import Scaling
+from vicinal.tables.features.groups import copy_numbers
 from vicinal.tables.features.training import Training, prepare
 from vicinal.tables.models.fitting import COVARIANCES
 from vicinal.tables.models.tuning import Choice, choose
@@ -129,7 +130,9 @@ def _folds(training: Training, seed: int) -> Array:
 def _bayes_error(training: Training, X: Array, seed: int) -> BayesErrorEstimate | None:
     if training.classes is None or training.groups.max() + 1 < LEAST_GROUPS:
         return None
-    if training.repeats_by_chance:  # the estimate joins equal rows; a little noise parts them and changes no error
+    if (
+        copy_numbers(training.matrix, training.groups).max() < training.groups.max()
+    ):  # the estimate joins equal rows; a little noise parts them and changes no error
         X = X + np.random.default_rng(seed).normal(0, 1e-6, X.shape)
     return estimate_bayes_error(X, np.array(training.classes)[training.y], training.groups, seed)
 
@@ -163,8 +166,9 @@ def _results(training: Training, rows: Array, folds: list[dict[str, Array]]) -> 
 
 
 def _time_series_notes(training: Training) -> list[str]:
-    for name, days in training.known_values("date"):
-        steps = np.sign(np.diff(days))
+    for column, days in training.feature_values():
+        name = column.name
+        steps = np.sign(np.diff(days[~np.isnan(days)] if column.kind == "date" else []))
         changes = np.count_nonzero(steps)
         if changes >= LEAST_ROWS and abs(steps.sum()) >= 0.8 * changes:
             return [
@@ -250,7 +254,7 @@ def evaluate(
         held_out=len(rows),
         classes=dict(zip(classes, np.bincount(y).tolist(), strict=True)) if classes else None,
         columns=training.columns,
-        notes=training.notes if groups else training.notes + _time_series_notes(training),
+        notes=training.notes + ([] if groups else _time_series_notes(training)),
         choice=choice,
         models=models,
         best=best,

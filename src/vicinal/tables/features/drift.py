@@ -10,10 +10,12 @@ import polars as pl
 
 from vicinal.runtime.arrays import Array
 from vicinal.tables.reading.cells import Conventions
-from vicinal.tables.reading.columns import Column, unreadable_rows
+from vicinal.tables.reading.columns import Column, as_written, is_time, unreadable_rows
 
 PLAIN_FACTOR = 2  # kilograms to pounds counts
 EXAMPLES = 3
+FEW_BLANKS = 0.05
+MOST_WARNINGS = 30
 
 
 class TableWarning(UserWarning):
@@ -57,6 +59,15 @@ class _Tally:
         some = written.cast(pl.String).unique(maintain_order=True).head(EXAMPLES).str.slice(0, 30)
         self.examples = list(dict.fromkeys([*self.examples, *some]))[:EXAMPLES]
 
+    def add_numbers(self, numbers: Array, extent: Extent) -> None:
+        logs = _log_sizes(numbers)
+        excess = np.maximum(extent.low - numbers, numbers - extent.high)
+        self.counts["known"] += len(numbers)
+        self.counts["sized"] += len(logs)
+        self.counts["beyond"] += int((excess > 0).sum())
+        self.counts["outside"] += int((excess > (extent.high - extent.low) / 4).sum())
+        self.log_sum += logs.sum()
+
 
 def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
@@ -66,54 +77,84 @@ class Watch:
     """Follows the batches of one table, and then says what was amiss."""
 
     def __init__(self, columns: list[Column], extents: dict[str, Extent], far: float) -> None:
-        self.columns, self.extents, self.far = columns, extents, far
+        self.columns = columns
+        self.extents = extents
+        self.far = far
         self.tallies = {column.name: _Tally() for column in columns}
-        self.count, self.far_count, self.far_rows = 0, 0, list[int]()
+        self.count = 0
+        self.far_count = 0
+        self.far_rows: list[int] = []
 
     def see_values(self, frame: pl.DataFrame, values: list[pl.Series], conventions: Conventions) -> None:
         for column, series in zip(self.columns, values, strict=True):
-            tally, written = self.tallies[column.name], frame[column.name]
+            tally = self.tallies[column.name]
+            written = frame[column.name]
+            tally.counts["rows"] += len(series)
             if column.kind == "category":
-                tally.counts["known"] += int((series != "").sum())
+                tally.counts["blank"] += int((series == "").sum())
                 tally.add_strange(written.filter(~series.is_in([*column.categories, *column.rare, ""])))
                 continue
-            tally.counts["known"] += series.count()
-            tally.add_strange(written[unreadable_rows(written, series, column.kind, conventions)])
-            if extent := self.extents.get(column.name):
-                numbers = series.drop_nulls().to_numpy()
-                logs, margin = _log_sizes(numbers), (extent.high - extent.low) / 4
-                outside = (numbers < extent.low - margin) | (numbers > extent.high + margin)
-                tally.counts.update(sized=len(logs), outside=int(outside.sum()))
-                tally.log_sum += logs.sum()
+            strays = unreadable_rows(written, series, column.kind, conventions)
+            tally.counts["blank"] += series.null_count() - len(strays)
+            if len(strays):
+                tally.add_strange(written[strays])
+            if column.name in self.extents:
+                tally.add_numbers(series.drop_nulls().to_numpy(), self.extents[column.name])
 
     def see_distances(self, distances: Array) -> None:
         far = np.flatnonzero(distances > self.far)
         self.far_rows = [*self.far_rows, *(self.count + 1 + far[:EXAMPLES]).tolist()][:EXAMPLES]
-        self.count, self.far_count = self.count + len(distances), self.far_count + len(far)
+        self.count += len(distances)
+        self.far_count += len(far)
 
-    def _about_scale(self, name: str) -> Iterator[str]:
-        extent, tally = self.extents[name], self.tallies[name]
+    def _about_cells(self, column: Column) -> Iterator[str]:
+        tally = self.tallies[column.name]
+        is_category = column.kind == "category"
+        strange = f"{_rows(tally.counts['strange'])}, such as {', '.join(map(repr, tally.examples))}"
+        if tally.examples and is_category:
+            yield f"Column {column.name!r} has categories not seen in training in {strange}."
+        elif tally.examples:
+            yield f"Column {column.name!r} holds no {column.kind} in {strange}. The training median stands in."
+        blanks = tally.counts["blank"]
+        # Where training had blanks in a column of categories, the model has learned what they mean.
+        had_few = column.missing_share < FEW_BLANKS and not (is_category and column.missing_share)
+        has_many = blanks > EXAMPLES + 2 * column.missing_share * tally.counts["rows"]
+        remedy = "" if is_category else " The training median stands in."
+        if blanks == tally.counts["rows"] > EXAMPLES:
+            yield f"Column {column.name!r} is empty.{remedy}"
+        elif blanks and (had_few or has_many):
+            usual = f"{column.missing_share:.1%}" if column.missing_share else "none"
+            yield f"Column {column.name!r} is blank in {_rows(blanks)}, against {usual} in training.{remedy}"
+
+    def _about_range(self, column: Column) -> Iterator[str]:
+        extent = self.extents[column.name]
+        tally = self.tallies[column.name]
+        span = f"{as_written(column, extent.low)} to {as_written(column, extent.high)}"
+        if column.kind == "date" or is_time(column, extent.low, extent.high):
+            beyond = tally.counts["beyond"]
+            if beyond:
+                yield (
+                    f"Column {column.name!r} lies beyond the training range, {span}, in {_rows(beyond)}. "
+                    "Such predictions may be worse; 'vicinal evaluate --time' measures how much."
+                )
+            return
         sized = max(tally.counts["sized"], 1)
         shift = tally.log_sum / sized - extent.log_size if tally.counts["sized"] else 0
         if abs(shift) > max(np.log(PLAIN_FACTOR), 4 * extent.log_spread / np.sqrt(sized), extent.log_spread / 2):
             factor = f"{np.exp(abs(shift)):,.1f} times {'larger' if shift > 0 else 'smaller'}"
-            yield f"Column {name!r} is about {factor} than in training. Has its unit changed?"
+            yield f"Column {column.name!r} is about {factor} than in training. Has its unit changed?"
         elif tally.counts["outside"] > tally.counts["known"] / 2:
-            span = f"{extent.low:g} to {extent.high:g}"
-            yield f"Column {name!r} lies mostly outside its training range, {span}. Has its unit changed?"
+            yield f"Column {column.name!r} lies mostly outside its training range, {span}. Has its unit changed?"
 
     def warnings(self) -> Iterator[str]:
+        messages: list[str] = []
         for column in self.columns:
-            tally = self.tallies[column.name]
-            strange = f"{_rows(tally.counts['strange'])}, such as {', '.join(map(repr, tally.examples))}"
-            if tally.examples and column.kind == "category":
-                yield f"Column {column.name!r} has categories not seen in training in {strange}."
-            elif tally.examples:
-                yield f"Column {column.name!r} holds no {column.kind} in {strange}. The training median stands in."
-            elif not tally.counts["known"] and self.count > EXAMPLES:
-                yield f"Column {column.name!r} is empty."
+            messages += self._about_cells(column)
             if column.name in self.extents:
-                yield from self._about_scale(column.name)
+                messages += self._about_range(column)
+        yield from messages[:MOST_WARNINGS]
+        if len(messages) > MOST_WARNINGS:
+            yield f"And {len(messages) - MOST_WARNINGS:,} more warnings about columns."
         if self.far_count:
             examples = ", ".join(map(str, self.far_rows)) + (", ..." if self.far_count > EXAMPLES else "")
             yield f"Far from all training data, and so not to be trusted: {_rows(self.far_count)} (row {examples})."

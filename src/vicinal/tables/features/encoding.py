@@ -1,6 +1,7 @@
 """Turning columns into one matrix, in which each has about the same say in a distance."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,10 @@ def _width(column: Column) -> int:
     return len(column.categories) if column.kind == "category" else 1
 
 
-def total_width(columns: list[Column]) -> int:
-    return sum(map(_width, columns))
+def spans(columns: list[Column]) -> list[slice]:
+    """Where each column's features lie in the matrix."""
+    edges = accumulate(map(_width, columns), initial=0)
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
 def read_columns(columns: list[Column], frame: pl.DataFrame, conventions: Conventions) -> list[pl.Series]:
@@ -25,17 +28,17 @@ def read_columns(columns: list[Column], frame: pl.DataFrame, conventions: Conven
 
 def encode(columns: list[Column], values: list[pl.Series]) -> Array:
     """Quantities as they are, NaN if missing, and a column of zeros and ones for each category."""
-    count, width, start = len(values[0]), total_width(columns), 0
+    count = len(values[0])
+    width = sum(map(_width, columns))
     require_memory(3 * 8 * count * width, "feature values", count * width, "Use fewer rows, or --ignore some columns")
     matrix = np.zeros((count, width), order="F")
-    for column, series in zip(columns, values, strict=True):
+    for column, series, span in zip(columns, values, spans(columns), strict=True):
         if column.kind == "category":
             codes = series.replace_strict(column.categories, range(_width(column)), default=-1).to_numpy()
             known = np.flatnonzero(codes >= 0)
-            matrix[known, start + codes[known]] = 1
+            matrix[known, span.start + codes[known]] = 1
         else:
-            matrix[:, start] = series.to_numpy()
-        start += _width(column)
+            matrix[:, span.start] = series.to_numpy()
     return matrix
 
 
@@ -52,15 +55,18 @@ class Scaling:
 
     @classmethod
     def of(cls, columns: list[Column], matrix: Array, scale: bool = True) -> "Scaling":
-        fill, centre, spread = np.zeros(matrix.shape[1]), np.zeros(matrix.shape[1]), np.ones(matrix.shape[1])
-        is_quantity = np.repeat([column.kind != "category" for column in columns], list(map(_width, columns)))
-        for position in np.flatnonzero(is_quantity):
-            if len(known := matrix[~np.isnan(matrix[:, position]), position]):
-                fill[position] = np.median(known)
-                if scale:
-                    size = np.abs(known - fill[position]).max()  # divided out, so that no square overflows
-                    centre[position] = fill[position]
-                    spread[position] = size * ((known - fill[position]) / size).std() if size else 1
+        fill = np.zeros(matrix.shape[1])
+        centre = np.zeros(matrix.shape[1])
+        spread = np.ones(matrix.shape[1])
+        quantities = [span.start for each, span in zip(columns, spans(columns), strict=True) if each.kind != "category"]
+        for position in quantities:
+            known = matrix[~np.isnan(matrix[:, position]), position]
+            fill[position] = np.median(known) if len(known) else 0
+            if scale and len(known):
+                deviations = known - fill[position]
+                size = np.abs(deviations).max()  # divided out, so that no square overflows
+                centre[position] = fill[position]
+                spread[position] = size * (deviations / size).std() if size else 1
         return cls(fill, centre, spread)
 
     def apply(self, matrix: Array) -> Array:

@@ -22,7 +22,8 @@ def encoded_batches(
     table: Table, earlier: Conventions, watch: Watch, most_rows: int
 ) -> Iterator[tuple[pl.DataFrame, Array]]:
     """Each batch as it was written, and the unscaled features of the columns that `watch` follows."""
-    columns, conventions = watch.columns, None
+    columns = watch.columns
+    conventions = None
     for batch in table.batches():
         for frame in batch.iter_slices(most_rows):
             written = durations_in_seconds(table.select(frame, [each.name for each in columns]))

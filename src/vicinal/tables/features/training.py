@@ -1,24 +1,25 @@
 """A table made ready to learn from: its features, its target, and the groups that must not be split."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.stats import rankdata
 
 from vicinal.estimators.base import check_choice
-from vicinal.estimators.groups import group_numbers
 from vicinal.runtime.arrays import Array
-from vicinal.tables.features.encoding import encode, read_columns, row_names, total_width
-from vicinal.tables.reading.cells import Conventions, as_text, category_keys, durations_in_seconds, read_numbers
-from vicinal.tables.reading.columns import ID_NAME, LEADING_ZERO, Column, describe_columns, unreadable_rows
-from vicinal.tables.reading.layout import name_key
-from vicinal.tables.reading.table import as_table, find_column, find_columns
+from vicinal.tables.features.encoding import encode, read_columns, row_names, spans
+from vicinal.tables.features.groups import find_groups
+from vicinal.tables.features.targets import read_target
+from vicinal.tables.reading.cells import Conventions, durations_in_seconds, read_numbers
+from vicinal.tables.reading.columns import QUANTITIES, Column
+from vicinal.tables.reading.inference import describe_columns
+from vicinal.tables.reading.names import name_key, names_an_id
+from vicinal.tables.reading.table import as_table, find_columns
 
-MOST_CLASSES = 1000
-MOST_NUMBERED_CLASSES = 20  # a target with more whole numbers than this is a quantity
+MOST_STEPS = 150  # a measurement that takes each whole number just once seldom has more
 
 
 @dataclass
@@ -27,123 +28,56 @@ class Training:
 
     source: str
     target: str
-    columns: list[Column]  # all but the target and the groups, in the table's order
+    columns: list[Column]  # all but the target, in the table's order
     features: list[Column]  # those in use, by name, so that the table's order changes no result
     conventions: Conventions
     matrix: Array
     y: Array
     classes: list[str] | None
     groups: Array
-    repeats_by_chance: bool
     rows: Array  # their numbers in the table, from 1
     ids: Array | None
+    time: tuple[Column, Array] | None  # the column that the user says orders the rows, and its values
     notes: list[str]
 
-    def known_values(self, kind: str) -> Iterator[tuple[str, Array]]:
-        """The name and the values, gaps aside, of each feature that is this kind of quantity."""
-        for position, column in enumerate(self.features):
-            if column.kind == kind:
-                values = self.matrix[:, total_width(self.features[:position])]
-                yield column.name, values[~np.isnan(values)]
+    def feature_values(self) -> Iterator[tuple[Column, Array]]:
+        """One number a row for each feature: a quantity, or a category's position. Gaps and rare ones are NaN."""
+        for column, span in zip(self.features, spans(self.features), strict=True):
+            block = self.matrix[:, span]
+            if column.kind == "category":
+                yield column, np.where(block.any(axis=1), block.argmax(axis=1), np.nan)
+            else:
+                yield column, block[:, 0]
+
+    def without(self, names: Collection[str]) -> "Training":
+        is_kept = [column.name not in names for column in self.features]
+        widths = [span.stop - span.start for span in spans(self.features)]
+        features = [column for column in self.features if column.name not in names]
+        return replace(self, features=features, matrix=self.matrix[:, np.repeat(is_kept, widths)])
 
 
-def _classes(written: pl.Series, keys: pl.Series) -> tuple[Array, list[str]]:
-    """Each row's class, and the commonest spelling of each class."""
-    if keys.dtype == pl.Float64 and not written.cast(pl.String).str.contains(LEADING_ZERO).any():
-        order = keys.unique().sort()
-        names = [f"{number:.15g}" for number in order]
-    else:
-        spellings = pl.DataFrame({"key": keys, "name": as_text(written)}).group_by("key", "name").len()
-        commonest = spellings.sort(["key", "len", "name"], descending=[False, True, False])
-        commonest = commonest.unique("key", keep="first", maintain_order=True)
-        order, names = commonest["key"], commonest["name"].to_list()
-    if len(names) > min(MOST_CLASSES, max(len(keys) / 2, MOST_NUMBERED_CLASSES)):
-        raise ValueError(
-            f"the target {written.name!r} has {len(names):,} different values in {len(keys):,} rows: "
-            "too many to be classes"
-        )
-    return order.search_sorted(keys).to_numpy().astype(np.int64), names
+def _is_measurement(counter: Array, y: Array) -> bool:
+    """Whether what looks like a row number is a predictor, such as an age, of a numeric target.
+
+    The target follows a row number too if the file was sorted by it, or by something related.
+    """
+    is_distinct = len(np.unique(counter)) == len(counter)
+    if np.isnan(counter).any() or (is_distinct and (counter.min() <= 1 or len(counter) > MOST_STEPS)):
+        return False
+    ranks = rankdata(y)
+    along_counter = np.diff(ranks[np.argsort(counter, kind="stable")])
+    within_parts = np.diff(ranks)[np.abs(np.diff(counter)) == 1]
+    is_sorted = any(len(steps) and (steps.min() >= 0 or steps.max() <= 0) for steps in (along_counter, within_parts))
+    return bool(np.mean(along_counter**2) < ranks.var() and not is_sorted)
 
 
-def _target_values(column: Column, written: pl.Series, conventions: Conventions, task: str) -> tuple[pl.Series, bool]:
-    """Numbers or category keys, with null where there is none, and whether they are classes."""
-    if column.kind in ("empty", "unsupported"):
-        raise ValueError(f"the target {column.name!r} is {column.kind}")
-    if column.kind != "number" and task != "number":
-        return category_keys(written, conventions), True
-    numbers = column.read(written, conventions) if column.kind == "number" else read_numbers(written, conventions)
-    distinct = numbers.drop_nulls().unique()
-    few = len(distinct) <= min(MOST_NUMBERED_CLASSES, max(numbers.count() / 5, 2)) and (distinct % 1 == 0).all()
-    are_classes = task == "classes" or (task == "auto" and few)
-    if len(strays := unreadable_rows(written, numbers, "number", conventions)):
-        if are_classes:  # such as 1, 2 and "3+"
-            return category_keys(written, conventions), True
-        raise ValueError(
-            f"the target {column.name!r} holds {str(written[int(strays[0])])[:30]!r} in row {strays[0] + 1}, "
-            "which is not a number. Correct it, or give --task classes"
-        )
-    return numbers, are_classes
-
-
-def _given_groups(written: pl.Series, conventions: Conventions) -> Array:
-    """A row without a group is one by itself."""
-    numbers = category_keys(written, conventions).rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
-    return np.where(numbers > 0, numbers, -np.arange(len(numbers)))
-
-
-def _repeated_id(frame: pl.DataFrame, columns: list[Column], conventions: Conventions) -> str | None:
-    """A column that is named as an ID, and gives one to several rows: these are likely to share their target."""
-    for column in sorted(columns, key=lambda each: name_key(each.name)):
-        if column.kind == "ID" and ID_NAME.search(column.name):
-            keys = category_keys(frame[column.name], conventions).drop_nulls()
-            if keys.n_unique() < len(keys):
-                return column.name
-    return None
-
-
-def _groups(
-    frame: pl.DataFrame,
-    name: str | None,
-    conventions: Conventions,
-    matrix: Array,
-    values: list[pl.Series],
-    notes: list[str],
-) -> tuple[Array, bool]:
-    """Each row's group, and whether equal rows count as separate cases."""
-    given = _given_groups(frame[name], conventions) if name else None
-    distinct = [series.n_unique() for series in values]
-    combinations = math.prod(distinct)
-    # With a few coarse columns, equal rows are different cases, and holding them all out would test extrapolation.
-    by_chance = combinations <= len(matrix) and max(distinct) <= len(matrix) / 5
-    comparable = np.nan_to_num(matrix, nan=np.finfo(float).max)
-    groups = group_numbers(np.ascontiguousarray(comparable), given, not by_chance)
-    repeats = len(groups) - groups.max() - 1
-    if by_chance:
-        notes.append(f"The columns allow only {combinations:,} different rows, so equal rows count as separate cases.")
-    elif given is None and repeats:
-        notes.append(f"Rows that repeat another row's features stay on its side of every split: {repeats:,}.")
-    return groups, by_chance
-
-
-def _read_target(
-    column: Column, written: pl.Series, conventions: Conventions, task: str, notes: list[str]
-) -> tuple[pl.Series, Array, list[str] | None]:
-    """Which rows have a target, those targets, and the names of the classes."""
-    targets, are_classes = _target_values(column, written, conventions, task)
-    labelled, known = targets.is_not_null(), targets.drop_nulls()
-    if targets.has_nulls():
-        code = "" if column.missing_code is None else f", or {column.missing_code:g},"
-        notes.append(f"Rows with no value{code} for {column.name!r} are left out: {targets.null_count():,}.")
-    if known.n_unique() < 2:
-        raise ValueError(f"the target {column.name!r} has only one {'class' if are_classes else 'value'}")
-    if not are_classes:
-        return labelled, known.to_numpy(), None
-    y, classes = _classes(written.filter(labelled), known)
-    if known.dtype == pl.Float64 and len(classes) > 2 and task == "auto":
-        notes.append(
-            f"The {len(classes)} whole numbers in {column.name!r} are taken as classes. If not, give --task number."
-        )
-    return labelled, y, classes
+def _reconsidered(column: Column, frame: pl.DataFrame, conventions: Conventions, numbers: Array | None) -> Column:
+    """A row number that is not named as one may be a measurement."""
+    if column.kind != "row number" or names_an_id(column.name):
+        return column
+    if numbers is not None and _is_measurement(read_numbers(frame[column.name], conventions).to_numpy(), numbers):
+        return describe_columns(frame[[column.name]], conventions, [column.name])[0]
+    return replace(column, note="if it is a measurement, give --keep")
 
 
 def _features(columns: list[Column]) -> list[Column]:
@@ -153,17 +87,33 @@ def _features(columns: list[Column]) -> list[Column]:
     return sorted((each for each in columns if each.used), key=lambda each: name_key(each.name))
 
 
+def _read_time(written: pl.Series, conventions: Conventions) -> tuple[Column, Array]:
+    (column,) = describe_columns(written.to_frame(), conventions, [written.name])
+    if column.kind not in QUANTITIES:
+        raise ValueError(f"--time needs dates or numbers, but {written.name!r} holds neither")
+    return column, column.read(written, conventions).to_numpy()
+
+
 def prepare(
-    source: Any, target: str, *, task: str, groups: str | None, ignore: Sequence[str], keep: Sequence[str]
+    source: Any,
+    target: str,
+    *,
+    task: str = "auto",
+    groups: str | None = None,
+    ignore: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    time: str | None = None,
 ) -> Training:
     check_choice("task", task, ("auto", "classes", "number"))
     table = as_table(source)
     frame = durations_in_seconds(table.read())
-    target = find_column(target, frame.columns, table.name)
-    groups = None if groups is None else find_column(groups, frame.columns, table.name)
-    ignore, keep = (find_columns(names, frame.columns, table.name) for names in (ignore, keep))
-    if target in (groups, *ignore):
-        raise ValueError(f"The target {target!r} cannot also be ignored or give the groups")
+    (target,) = find_columns([target], frame.columns, table)
+    groups = None if groups is None else find_columns([groups], frame.columns, table)[0]
+    time = None if time is None else find_columns([time], frame.columns, table)[0]
+    ignore = find_columns(ignore, frame.columns, table)
+    keep = find_columns(keep, frame.columns, table)
+    if target in (groups, time, *ignore):
+        raise ValueError(f"The target {target!r} cannot also be ignored, or give the groups or the time")
     notes = list(table.notes)
     by_name = {name: Column(name, "ignored") for name in ignore}
     if groups:
@@ -171,15 +121,17 @@ def prepare(
     with table.naming_errors():
         conventions = table.conventions.learn(frame)
         by_name |= {each.name: each for each in describe_columns(frame.drop(by_name), conventions, [*keep, target])}
-        labelled, y, classes = _read_target(by_name[target], frame[target], conventions, task, notes)
+        labelled, y, classes = read_target(by_name[target], frame[target], conventions, task, notes)
+        known = frame.filter(labelled)
         columns = [by_name[name] for name in frame.columns if name != target]
+        columns = [_reconsidered(each, known, conventions, None if classes else y) for each in columns]
         features = _features(columns)
+        # Rows without a target may still show how a column writes its values.
         values = [series.filter(labelled) for series in read_columns(features, frame, conventions)]
-        frame, matrix = frame.filter(labelled), encode(features, values)
-        if groups is None and (groups := _repeated_id(frame, columns, conventions)):
-            notes.append(f"Rows with the same {groups!r} stay on one side of every split. If unrelated, --ignore it.")
-        numbers, by_chance = _groups(frame, groups, conventions, matrix, values, notes)
-    ids = row_names(frame, columns)
+        matrix = encode(features, values)
+        group_numbers, group_notes = find_groups(known, groups, columns, conventions, matrix, values)
+        times = None if time is None else _read_time(known[time], conventions)
+    ids = row_names(known, columns)
     return Training(
         source=table.path.name if table.path else table.name,
         target=target,
@@ -189,9 +141,9 @@ def prepare(
         matrix=matrix,
         y=y,
         classes=classes,
-        groups=numbers,
-        repeats_by_chance=by_chance,
+        groups=group_numbers,
         rows=labelled.arg_true().to_numpy().astype(np.int64) + 1,
         ids=None if ids is None else ids.to_numpy(),
-        notes=notes,
+        time=times,
+        notes=notes + group_notes,
     )

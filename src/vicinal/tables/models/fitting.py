@@ -16,7 +16,7 @@ from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.training import Training, prepare
 from vicinal.tables.models.model import TableModel
 from vicinal.tables.models.tuning import choose
-from vicinal.tables.reading.layout import name_key
+from vicinal.tables.reading.names import name_key
 
 COVARIANCES = {"gaussian": "full", "gaussian-shared": "shared", "gaussian-diagonal": "diagonal"}
 NEVER_FAR = 2.0  # standard deviations, or one changed category
@@ -61,6 +61,12 @@ def _far_from_neighbours(estimator: Any, X: Array) -> float:
     """Twice the distance to the next row that all but one in a hundred training rows stay within."""
     gaps = estimator.kneighbors(X[:: len(X) // 2000 + 1], 2)[0][:, 1]
     return max(2 * float(np.quantile(gaps[gaps > 0], 0.99)) if gaps.any() else 0, NEVER_FAR)
+
+
+def _extents(training: Training) -> dict[str, Extent]:
+    quantities = (each for each in training.feature_values() if each[0].kind in ("number", "date"))
+    known = {column.name: values[~np.isnan(values)] for column, values in quantities}
+    return {name: Extent.of(values) for name, values in known.items() if len(values)}
 
 
 def _neighbours_model(
@@ -152,7 +158,7 @@ def fit_table(
         scaling=scaling,
         decimal=training.conventions.decimal,
         missing=training.conventions.missing,
-        extents={name: Extent.of(values) for name, values in training.known_values("number") if len(values)},
+        extents=_extents(training),
         costs=cost_matrix,
     )
     if model == "knn":

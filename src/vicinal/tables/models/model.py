@@ -15,8 +15,9 @@ from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.incoming import encoded_batches
 from vicinal.tables.reading.cells import Conventions
 from vicinal.tables.reading.columns import Column
-from vicinal.tables.reading.layout import distinct_names
-from vicinal.tables.reading.table import as_table
+from vicinal.tables.reading.names import distinct_names
+from vicinal.tables.reading.origins import made_from
+from vicinal.tables.reading.table import as_table, path_of
 
 BATCH_VALUES = 2**21  # of features, neighbours and probabilities together
 FARTHEST = 1e30  # standard deviations: an absurd value gets a warning, and does not stop the other rows
@@ -83,20 +84,21 @@ class TableModel:
         TableWarning
             Of unseen categories, unreadable values, a changed scale, and rows far from all training rows.
         """
-        return pl.concat(self.predict_batches(table, explain=explain))
+        return made_from(pl.concat(self.predict_batches(table, explain=explain)), path_of(table))
 
     def predict_batches(self, table: Any, *, explain: bool = False) -> Iterator[pl.DataFrame]:
         """Like `predict`, in memory that does not grow with the table. Warnings follow the last batch."""
         if explain and self.targets is None:
             raise ValueError("Only a k-NN model has neighbours to explain its predictions with")
-        table, watch = as_table(table), Watch(self.features, self.extents, self.far)
+        table = as_table(table)
+        watch = Watch(self.features, self.extents, self.far)
         earlier = Conventions(decimal=self.decimal, missing=self.missing)
         per_row = len(self.scaling.fill) + getattr(self.estimator, "n_neighbors", 0) + len(self.classes or [])
         for frame, matrix in encoded_batches(table, earlier, watch, max(BATCH_VALUES // per_row, 1)):
             X = self.scaling.apply(matrix)
             added = self._answer(X.clip(-FARTHEST, FARTHEST, out=X), watch, explain)
             free_names = distinct_names([*frame.columns, *(series.name for series in added)])[frame.width :]
-            yield frame.with_columns(map(pl.Series.alias, added, free_names))
+            yield made_from(frame.with_columns(map(pl.Series.alias, added, free_names)), table.path)
         warn([*table.notes, *watch.warnings()])
 
     def _answer(self, X: Array, watch: Watch, explain: bool) -> list[pl.Series]:

@@ -1,31 +1,23 @@
-"""What the text in a cell means: nothing, a number, a date, a time of day or a category."""
+"""What the text in a cell means: nothing, a number, a flag or a category."""
 
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+import numpy as np
 import polars as pl
 
 MISSING = ["na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "\\n", "?", "missing"]
 SPREADSHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 # These may well be categories, but they are no numbers.
 NO_QUANTITY = ["none", "nil", "unknown", "n.d.", "-", "--", "–", "—", ".", "..", "inf", "-inf", "infinity", "-infinity"]
+FLAG_PAIRS = [("false", "true"), ("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t")]
+FLAGS = {spelling: truth for pair in FLAG_PAIRS for truth, spelling in enumerate(pair)}
 UNIT = r"^[-+−]?[\d.,]+( [\pL°][\pL/°23]{0,5}|[kmc]?[gm]|°[cf]?)$"
 CURRENCY = "[$€£¥₹]"
 NUMBER_PATTERNS = {
     mark: rf"^[-+]?(\d*|[1-9]\d{{0,2}}([{group} '\u2019]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})([{mark}]\d*)?(e[-+]?\d+)?$"
     for mark, group in (".,", ",.")
 }
-CLOCKS = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
-DAYS = {
-    "named": ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y", "%d-%B-%y"],
-    "dmy": [f"%d{mark}%m{mark}{year}" for mark in "/.-" for year in ("%Y", "%y")],
-    "mdy": [f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%Y", "%y")],
-}
-DATE_SHAPE = r"^(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9} \d{1,2},? \d{4})([ t]\d{1,2}:\d\d.*)?$"
-COMPACT_DATE = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-2]\d|3[01])(?:\.0)?$"
-SERIAL_OF_1970 = 25_569
-SERIALS = 10_000, 90_000  # what a spreadsheet shows for the years 1927 to 2146 if their format is lost
-MICROSECONDS_A_DAY = 86_400e6
 
 
 @dataclass
@@ -35,6 +27,7 @@ class Conventions:
     decimal: str | None = None
     dates: str | None = None
     missing: list[str] | None = None
+    earliest_year: int | None = None  # of the hundred that two digits can stand for
     semicolons: bool = False  # such files often come from where 1.234 is a whole number
     date_orders: dict[str, str | None] = field(default_factory=dict)  # what each column's earlier rows showed
 
@@ -42,13 +35,13 @@ class Conventions:
         """Fill in the decimal mark, if the values that can be read in only one way agree on it."""
         if self.decimal:
             return self
-        texts = [column.head(1000) for column in frame if column.dtype == pl.String]
+        texts = (column for column in frame[:1000, :500] if column.dtype == pl.String)
         marked = (column for column in texts if column.str.contains("[.,]").any())
-        marks = {_evident_mark(_bare_numbers(as_text(column))) for column in islice(marked, 50)} - {None}
+        marks = {_evident_mark(_bare_numbers(quantity_text(column, self))) for column in islice(marked, 50)} - {None}
         return replace(self, decimal=marks.pop()) if len(marks) == 1 else self
 
 
-def _null_where(column: pl.Series, condition: pl.Series) -> pl.Series:
+def null_where(column: pl.Series, condition: pl.Series) -> pl.Series:
     return column.set(condition.fill_null(False), None)
 
 
@@ -59,8 +52,9 @@ def durations_in_seconds(frame: pl.DataFrame) -> pl.DataFrame:
 
 def as_text(column: pl.Series) -> pl.Series:
     """Trimmed text with one spelling for each character, and null for empty cells."""
-    text = column.cast(pl.String).str.normalize("NFKC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
-    return text.replace("", None)
+    text = pl.first().cast(pl.String).str.normalize("NFKC").str.replace_all(r"[\s\x00]+", " ").str.strip_chars()
+    text = text.str.replace(r"^'([-+]?[\d.,]+)$", "${1}")  # a spreadsheet's mark on a number that it keeps as text
+    return column.to_frame().select(text.replace("", None)).to_series()
 
 
 def category_keys(column: pl.Series, conventions: Conventions) -> pl.Series:
@@ -70,7 +64,7 @@ def category_keys(column: pl.Series, conventions: Conventions) -> pl.Series:
     keys = as_text(spellings).str.to_lowercase().str.replace(r"^(-?\d+)[.,]0{1,2}$", "${1}")
     given = conventions.missing
     missing = MISSING + SPREADSHEET_ERRORS if given is None else [each.strip().lower() for each in given]
-    keys = _null_where(keys, keys.is_in(missing))
+    keys = null_where(keys, keys.is_in(missing))
     keys = keys.str.replace(r"(\pL)\.$", "${1}")
     return column.replace_strict(spellings, keys, return_dtype=pl.String)
 
@@ -78,8 +72,12 @@ def category_keys(column: pl.Series, conventions: Conventions) -> pl.Series:
 def quantity_text(column: pl.Series, conventions: Conventions) -> pl.Series:
     """Lower-case text, with null for all that can stand for a missing number or date."""
     text = as_text(column).str.to_lowercase()
+    return null_where(text, text.is_in(_no_quantities(conventions)))
+
+
+def _no_quantities(conventions: Conventions) -> list[str]:
     given = [each.strip().lower() for each in conventions.missing or []]
-    return _null_where(text, text.is_in(MISSING + SPREADSHEET_ERRORS + NO_QUANTITY + given))
+    return MISSING + SPREADSHEET_ERRORS + NO_QUANTITY + given
 
 
 def _bare_numbers(text: pl.Series) -> pl.Series:
@@ -87,118 +85,87 @@ def _bare_numbers(text: pl.Series) -> pl.Series:
     units = text.str.extract(UNIT).drop_nulls()
     if units.n_unique() == 1 and 2 * len(units) > text.count():
         text = text.str.strip_suffix(units[0]).str.strip_chars()
-    bare = text.str.to_lowercase().str.replace_all(rf" ?({CURRENCY}|%$) ?", "").str.replace("−", "-", literal=True)
+    bare = text.str.replace_all(rf" ?({CURRENCY}|%$) ?", "").str.replace("−", "-", literal=True)
     return bare.str.replace(r"^\((\d[^()]*)\)$|^(\d[\d.,]*)-$", "-${1}${2}")
 
 
 def _numbers_by(bare: pl.Series, mark: str) -> pl.Series:
     plain = bare.str.replace_all(rf"[^-+\de{mark}]", "").str.replace(",", ".", literal=True)
-    return _null_where(plain.cast(pl.Float64, strict=False), ~bare.str.contains(NUMBER_PATTERNS[mark]))
+    return null_where(plain.cast(pl.Float64, strict=False), ~bare.str.contains(NUMBER_PATTERNS[mark]))
 
 
 def _evident_mark(bare: pl.Series) -> str | None:
     """The decimal mark under which more of a column of numbers can be read."""
-    point, comma = (bare.str.contains(NUMBER_PATTERNS[mark]).sum() for mark in ".,")
+    with_digits = bare.filter(bare.str.contains(r"\d"))
+    point, comma = (with_digits.str.contains(NUMBER_PATTERNS[mark]).sum() for mark in ".,")
     if point == comma or 2 * max(point, comma) < bare.count():
         return None
     return "." if point > comma else ","
 
 
-def _refuse_ambiguous(text: pl.Series, one: pl.Series, other: pl.Series, advice: str) -> None:
-    if (differ := (one != other).fill_null(False)).any():
-        raise ValueError(f"{text.filter(differ)[0]!r} in column {text.name!r} can be read in two ways. {advice}")
+def refuse_ambiguous(text: pl.Series, is_ambiguous: pl.Series, advice: str) -> None:
+    ambiguous = text.filter(is_ambiguous)
+    if len(ambiguous):
+        raise ValueError(f"{ambiguous[0]!r} in column {text.name!r} can be read in two ways. {advice}")
 
 
 def _refuse_mixed_units(text: pl.Series, numbers: pl.Series) -> None:
     """Two currencies, or percentages beside what look like fractions of 1."""
-    currencies, has_percent = text.str.extract(f"({CURRENCY})"), text.str.ends_with("%")
+    currencies = text.str.extract(f"({CURRENCY})")
+    has_percent = text.str.ends_with("%")
     clash = text.filter(currencies.is_not_null() & currencies.is_first_distinct()).to_list()
     plain = numbers.filter(~has_percent).abs()
-    if has_percent.any() and (plain <= 1).all() and (fractions := plain % 1 > 0).any():
-        clash = [text.filter(has_percent)[0], text.filter(~has_percent).filter(fractions)[0]]
+    is_fraction = plain % 1 > 0
+    if has_percent.any() and (plain <= 1).all() and is_fraction.any():
+        clash = [text.filter(has_percent)[0], text.filter(~has_percent).filter(is_fraction)[0]]
     if len(clash) > 1:
         raise ValueError(f"column {text.name!r} mixes units, as in {clash[0]!r} and {clash[1]!r}. Write it in one")
 
 
-def _plain_numbers(text: pl.Series, conventions: Conventions) -> pl.Series | None:
-    """A cast is many times quicker than reading by patterns, and is enough if it leaves only missing values."""
+def plain_numbers(column: pl.Series, conventions: Conventions) -> pl.Series | None:
+    """The numbers, if a cast leaves only missing values. That is many times quicker than reading by patterns."""
+    if column.dtype.is_numeric():
+        return _without_codes(column.cast(pl.Float64), conventions)
+    text = column.cast(pl.String)
     point_is_decimal = conventions.decimal == "." or not (conventions.decimal or conventions.semicolons)
     if not point_is_decimal and text.str.contains(".", literal=True).any():
         return None
     numbers = text.cast(pl.Float64, strict=False)
-    if numbers.count() < text.count() and quantity_text(text.filter(numbers.is_null()).unique(), conventions).count():
-        return None
-    return numbers
+    if numbers.null_count() > text.null_count():
+        rest = text.filter(numbers.is_null()).unique().drop_nulls()
+        missing = {"", *_no_quantities(conventions)}
+        if any(cell.strip().lower() not in missing for cell in rest.head(1000)) or len(rest) > 1000:
+            return None
+    return _without_codes(numbers, conventions)
+
+
+def _without_codes(numbers: pl.Series, conventions: Conventions) -> pl.Series:
+    """With null for infinities, and for the numbers that the user says are missing."""
+    values = numbers.to_numpy()
+    is_missing = ~np.isfinite(values)
+    if conventions.missing:
+        is_missing |= np.isin(values, pl.Series(conventions.missing).cast(pl.Float64, strict=False).to_numpy())
+    return pl.Series(numbers.name, np.where(is_missing, np.nan, values), nan_to_null=True)
 
 
 def read_numbers(column: pl.Series, conventions: Conventions) -> pl.Series:
     """Float64, with null for what is missing or no number."""
-    if column.dtype.is_numeric():
-        numbers = column.cast(pl.Float64)
-    elif (plain := _plain_numbers(column.cast(pl.String), conventions)) is not None:
-        numbers = plain
-    else:
-        text = quantity_text(column, conventions)
-        numbers = _written_numbers(text, conventions)
-        if 2 * numbers.count() > text.count():
-            _refuse_mixed_units(text.filter(numbers.is_not_null()), numbers.drop_nulls())
-    codes = pl.Series(conventions.missing or [], dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
-    return _null_where(numbers, ~numbers.is_finite() | numbers.is_in(codes.to_list()))
+    numbers = plain_numbers(column, conventions)
+    if numbers is not None:
+        return numbers
+    text = quantity_text(column, conventions)
+    numbers = _written_numbers(text, conventions)
+    if 2 * numbers.count() > text.count():
+        _refuse_mixed_units(text.filter(numbers.is_not_null()), numbers.drop_nulls())
+    return _without_codes(numbers, conventions)
 
 
 def _written_numbers(text: pl.Series, conventions: Conventions) -> pl.Series:
     bare = _bare_numbers(text)
-    if mark := _evident_mark(bare) or conventions.decimal:
-        # A stray value with the other mark, such as 2.5 among 1,5 and 3,5, has only one reading too.
-        return _numbers_by(bare, mark).fill_null(_numbers_by(bare, "," if mark == "." else "."))
-    by_point, by_comma = _numbers_by(bare, "."), _numbers_by(bare, ",")
-    if (conventions.semicolons or bare.str.contains(",").any()) and 2 * by_point.count() > bare.count():
-        _refuse_ambiguous(text, by_point, by_comma, "Give the decimal mark with --decimal . or --decimal ,")
-    return by_point.fill_null(by_comma)
-
-
-def _days_by(text: pl.Series, order: str) -> pl.Series:
-    """Days since 1970, by whichever patterns of this order fit."""
-    days = pl.Series(text.name, [None] * len(text), pl.Float64)
-    has_clock = text.str.contains(":").any()
-    clocks = ["", *(f" {clock}" for clock in CLOCKS), " %H:%M:%S%.f%#z", " %H:%M%#z"] if has_clock else [""]
-    for pattern in (day + clock for day in DAYS[order] for clock in clocks):
-        if days.count() == text.count():
-            break
-        moments = text.filter(days.is_null()).str.to_datetime(pattern, time_unit="us", strict=False)
-        moments = _null_where(moments.dt.epoch("us"), moments.dt.year() < 1000)  # %Y takes "24" too
-        days = days.scatter(days.is_null().arg_true(), moments / MICROSECONDS_A_DAY)
-    return days
-
-
-def read_dates(column: pl.Series, conventions: Conventions) -> tuple[pl.Series, str | None]:
-    """Days since 1970 in UTC, and the order of day and month if that mattered."""
-    if column.dtype in (pl.Date, pl.Datetime):
-        return column.dt.epoch("us") / MICROSECONDS_A_DAY, None
-    text = quantity_text(column, conventions).str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
-    text = text.str.replace(COMPACT_DATE, "${1}-${2}-${3}")
-    text = _null_where(text, ~text.str.contains(DATE_SHAPE))
-    text = text.str.replace(r"(\d)t(\d)", "${1} ${2}").str.replace(r" ?(z|utc)$", "+00:00")
-    named = _days_by(text, "named")
-    if named.count() == text.count():
-        return named, None
-    rest = _null_where(text, named.is_not_null())
-    readings = {order: _days_by(rest, order) for order in ("dmy", "mdy")}
-    order = max(readings, key=lambda order: (readings[order].count(), order == conventions.dates))
-    if readings["dmy"].count() == readings["mdy"].count() and not conventions.dates:
-        _refuse_ambiguous(text, readings["dmy"], readings["mdy"], "Give the order with --dates dmy or --dates mdy")
-        return named.fill_null(readings[order]), None
-    return named.fill_null(readings[order]), order
-
-
-def read_serial_dates(column: pl.Series) -> pl.Series:
-    """Days since 1970, from a spreadsheet's serial numbers."""
-    serials = column.cast(pl.String).cast(pl.Float64, strict=False)
-    return _null_where(serials - SERIAL_OF_1970, ~serials.is_between(*SERIALS))
-
-
-def read_times(column: pl.Series, conventions: Conventions) -> pl.Series:
-    """Hours since midnight."""
-    text = quantity_text(column, conventions).str.replace(r"^(\d\d?)\.(\d\d)\.(\d\d)$", "${1}:${2}:${3}")
-    times = pl.select(pl.coalesce(text.str.to_time(clock, strict=False) for clock in CLOCKS)).to_series()
-    return times.cast(pl.Int64) / 3600e9
+    mark = _evident_mark(bare) or conventions.decimal
+    by_point = _numbers_by(bare, ".")
+    by_comma = _numbers_by(bare, ",")
+    if not mark and (conventions.semicolons or bare.str.contains(",").any()) and 2 * by_point.count() > bare.count():
+        refuse_ambiguous(text, by_point != by_comma, "Give the decimal mark with --decimal . or --decimal ,")
+    # A stray value with the other mark, such as 2.5 among 1,5 and 3,5, has only one reading too.
+    return by_comma.fill_null(by_point) if mark == "," else by_point.fill_null(by_comma)

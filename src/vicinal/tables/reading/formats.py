@@ -2,28 +2,34 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import polars as pl
 
 from vicinal.tables.reading.layout import (
     BLANK,
-    SAMPLE_ROWS,
+    Bounds,
     Layout,
     Row,
-    distinct_names,
     filled,
     find_layout,
     find_separator,
     split_rows,
 )
+from vicinal.tables.reading.names import distinct_names
+from vicinal.tables.reading.non_data_rows import Cells
 
 BLOCK_BYTES = 2**22
 BLOCK_CELLS = 2**20
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # other code pages cannot be told from 1252 by a few letters
+MOST_DETECTED_BYTES = 10**8  # detection holds the whole file in memory
+FORMULA = r"'*\s*[-+=@]"  # how a cell begins that is written with a further apostrophe, and read without it
 
 
 def _cell_names(width: int) -> list[str]:
@@ -36,32 +42,41 @@ def _frame_of(rows: list[Row], least_width: int) -> pl.DataFrame:
     return pl.DataFrame(padded, dict.fromkeys(_cell_names(width), pl.String), orient="row")
 
 
-def _under_header(frames: Iterator[pl.DataFrame], layout: Layout) -> Iterator[pl.DataFrame]:
+def _under_header(frames: Iterator[pl.DataFrame], layout: Layout, last_row: int | None) -> Iterator[Cells]:
     """Name the columns, skip empty rows, and refuse cells that have no column."""
-    width, before = len(layout.names), layout.first_row
+    width = len(layout.names)
+    before = layout.first_row
     is_blank = pl.all().fill_null("").str.contains(f"^{BLANK}$")
     for frame in frames:
-        beyond = frame[:, width:]
-        if beyond.width and (stray := beyond.select(~pl.all_horizontal(is_blank)).to_series()).any():
-            raise ValueError(
-                f"row {before + stray.arg_true()[0] + 1} of the file has more cells than the header has names. "
-                "Quote the cell that holds a separator, or give --separator or --header-row"
-            )
+        if last_row is not None:
+            frame = frame.head(max(last_row - before, 0))
+        numbers = before + 1 + np.arange(frame.height)
+        if frame.width > width:
+            is_stray = frame[:, width:].select(~pl.all_horizontal(is_blank)).to_series().to_numpy()
+            if is_stray.any():
+                raise ValueError(
+                    f"row {numbers[is_stray][0]} of the file has more cells than the header has names. "
+                    "Quote the cell that holds a separator, or give --separator, --header-row or --last-row"
+                )
         before += frame.height
         frame = frame[:, :width]
+        frame.columns = layout.names
         if frame[:, :1].select(is_blank).to_series().any():  # seldom, and far quicker to check than every column
-            frame = frame.filter(~pl.all_horizontal(is_blank))
-        yield frame.rename(dict(zip(frame.columns, layout.names, strict=True)))
+            is_used = frame.select(~pl.all_horizontal(is_blank)).to_series().to_numpy()
+            frame = frame.filter(is_used)
+            numbers = numbers[is_used]
+        if frame.height:
+            yield Cells(frame, numbers)
+        if before == last_row:
+            return
 
 
 def _encoding_of(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    from charset_normalizer import from_path
 
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(2**16) + file.readline(2**20), b"")
-        telling = next((block for block in blocks if not block.isascii()), b"")
-    # The padding completes a last UTF-16 or UTF-32 character, where the block ends within one.
-    matches = from_bytes(telling + b"\0" * (-len(telling) % 4), cp_isolation=ENCODINGS, threshold=100)
+    if path.stat().st_size > MOST_DETECTED_BYTES:
+        return "utf_8_sig"
+    matches = from_path(path, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
     if not matches:
         raise UnicodeError("it is compressed or binary, or is text in neither UTF-8, UTF-16 nor Windows-1252")
     # By our order, not the library's score, which can take a lone é in UTF-8 for two Windows letters.
@@ -69,18 +84,22 @@ def _encoding_of(path: Path) -> str:
 
 
 class TextFile:
-    def __init__(self, path: Path, encoding: str | None, separator: str | None, header_row: int | None) -> None:
-        self.path, self.encoding = path, encoding or _encoding_of(path)
+    def __init__(self, path: Path, encoding: str | None, separator: str | None, bounds: Bounds) -> None:
+        self.path = path
+        self.encoding = encoding or _encoding_of(path)
+        self.last_row = bounds.last
         csv.field_size_limit(max(csv.field_size_limit(), 2**26))
         with self._open() as file:
-            head = "".join(islice(file, 5 * SAMPLE_ROWS)).removeprefix("\ufeff")
+            head = "".join(islice(file, 5 * bounds.sample_size)).removeprefix("\ufeff")
         if "\0" in head.partition("\n")[0]:
             raise UnicodeError("it is not text, or is UTF-16 without a byte order mark")
         hint = head[4] if head.startswith("sep=") and head[5:6] == "\n" else None  # Excel's way to name it
         self.separator = separator or hint or find_separator(head)
-        rows = list(islice(split_rows(io.StringIO(head), self.separator), SAMPLE_ROWS + (header_row or 0)))
-        self.layout = find_layout([[], *rows[1:]] if hint else rows, header_row)
-        self.width = max(map(len, rows[max(self.layout.first_row - 1, 0) :]))
+        rows = list(islice(split_rows(io.StringIO(head), self.separator), bounds.sample_size))
+        layout = find_layout([[], *rows[1:]] if hint else rows, bounds)
+        names = distinct_names(re.sub(f"^'({FORMULA})", r"\1", name) for name in layout.names)
+        self.layout = replace(layout, names=names)
+        self.width = max([len(names), *map(len, rows[layout.first_row :])])
 
     def _open(self) -> TextIO:
         return self.path.open(encoding=self.encoding)
@@ -102,7 +121,8 @@ class TextFile:
 
     def _uneven_rows(self, text: str, rest: Iterator[str]) -> Iterator[Row]:
         """The standard library is slower, but takes typed quotes and long rows, and reads on to the end of a cell."""
-        block, lines = io.StringIO(text), list[str]()
+        block = io.StringIO(text)
+        lines: list[str] = []
 
         def recorded() -> Iterator[str]:
             for line in chain(block, rest):
@@ -124,10 +144,13 @@ class TextFile:
         with self._open() as file:
             list(islice(split_rows(file, self.separator), self.layout.first_row))
             while text := file.read(BLOCK_BYTES) + file.readline():
-                yield self._parse(text, file)
+                frame = self._parse(text, file)
+                if "'" in text and re.search(f"'{FORMULA}", text):
+                    frame = frame.select(pl.all().str.replace(f"^'({FORMULA})", "${1}"))
+                yield frame
 
-    def __iter__(self) -> Iterator[pl.DataFrame]:
-        return _under_header(self._cells(), self.layout)
+    def __iter__(self) -> Iterator[Cells]:
+        return _under_header(self._cells(), self.layout, self.last_row)
 
 
 def _cell_text(value: Any) -> str:
@@ -135,7 +158,7 @@ def _cell_text(value: Any) -> str:
 
 
 class Workbook:
-    def __init__(self, path: Path, sheet: str | None, header_row: int | None) -> None:
+    def __init__(self, path: Path, sheet: str | None, bounds: Bounds) -> None:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
         try:
@@ -155,16 +178,19 @@ class Workbook:
         rows = [list(map(_cell_text, row)) for row in sheets[tables[0]].to_python(skip_empty_area=False)]
         margin = min((cells[0] for cells in map(filled, rows) if cells), default=0)
         self.rows = [row[margin:] for row in rows]
-        self.layout = find_layout(self.rows[: SAMPLE_ROWS + (header_row or 0)], header_row)
+        self.layout = find_layout(self.rows[: bounds.sample_size], bounds)
+        self.last_row = bounds.last
 
-    def __iter__(self) -> Iterator[pl.DataFrame]:
+    def __iter__(self) -> Iterator[Cells]:
         width = len(self.layout.names)
         step = max(BLOCK_CELLS // width, 1)
         starts = range(self.layout.first_row, len(self.rows), step)
-        return _under_header((_frame_of(self.rows[start : start + step], width) for start in starts), self.layout)
+        frames = (_frame_of(self.rows[start : start + step], width) for start in starts)
+        return _under_header(frames, self.layout, self.last_row)
 
 
-def in_blocks(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+def in_blocks(frame: pl.LazyFrame, bounds: Bounds) -> Iterator[pl.DataFrame]:
+    frame = frame.slice(0, bounds.last).slice((bounds.first or 1) - 1)
     names = frame.collect_schema().names()
     frame = frame.rename(dict(zip(names, distinct_names(map(str.strip, names)), strict=True)))
     step = max(BLOCK_CELLS // max(len(names), 1), 1)
@@ -174,6 +200,10 @@ def in_blocks(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
 
 def as_polars(frame: Any) -> pl.DataFrame:
     """Polars' own conversion from pandas needs PyArrow, and refuses columns of mixed types."""
+    if isinstance(frame, pl.LazyFrame):
+        return frame.collect()
+    if isinstance(frame, pl.Series) or (getattr(frame, "ndim", 2) == 1 and frame.dtype.names is None):
+        raise ValueError(f"A {type(frame).__name__} could be one row or one column. Give a frame, or a dict of columns")
     if not hasattr(frame, "iloc"):
         return pl.DataFrame(frame, strict=False)
 

@@ -4,37 +4,45 @@ import csv
 import io
 import re
 import statistics
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from vicinal.tables.reading.cells import MISSING, NO_QUANTITY
+from vicinal.tables.reading.names import distinct_names
+
 SAMPLE_ROWS = 200
+SAMPLE_COLUMNS = 200
 SEPARATORS = "\t;|,"  # the comma loses a tie, as it also turns up inside numbers
 # Opened once with the wrong separator, a file gains cells of bare separators; copied from a page, a code fence.
 BLANK = r"[\s,;]*(?:```\w*)?"
+NUMERAL = r"^[^\w#]*\d"  # how numbers, dates and times begin
+COMMENT = "# "
 _is_blank = re.compile(BLANK).fullmatch
 Row = list[str]
 
 
-def name_key(name: str) -> str:
-    """What two spellings of one column name have in common."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+@dataclass(frozen=True)
+class Bounds:
+    """The rows of a file that the user has named, counted from 1. A header in row 0 is none."""
+
+    header: int | None = None
+    first: int | None = None
+    last: int | None = None
+
+    @property
+    def sample_size(self) -> int:
+        """How many rows it takes to find the layout."""
+        size = SAMPLE_ROWS + (self.first or self.header or 0)
+        return min(size, self.last or size)
 
 
-def distinct_names(names: Iterable[str]) -> list[str]:
-    """Number the later of any names that would match each other."""
-    taken: dict[str, str] = {}
-    for name in names:
-        candidate, copy = name, 1
-        while name_key(candidate) in taken:
-            copy += 1
-            candidate = f"{name}_{copy}"
-        # Polars would take ^name$ for a pattern. With a space it does not, and the name still matches.
-        is_pattern = candidate.startswith("^") and candidate.endswith("$")
-        taken[name_key(candidate)] = f"{candidate} " if is_pattern else candidate
-    return list(taken.values())
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    first_row: int  # of the data, counted from 0
+    notes: list[str]
 
 
 def split_rows(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Row]:
@@ -59,13 +67,6 @@ def find_separator(head: str) -> str:
     return best if agreement(best) else ","
 
 
-@dataclass(frozen=True)
-class Layout:
-    names: list[str]
-    first_row: int  # of the data, counted from 0
-    above: list[str]  # the text of the rows above the header
-
-
 def _values(row: Row) -> list[str]:
     """A row's numbers, unless they count upwards as years and column numbers in a header do."""
     numbers = [cell for cell in map(str.strip, row) if re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?", cell)]
@@ -73,40 +74,86 @@ def _values(row: Row) -> list[str]:
     return [] if counting else numbers
 
 
-def _header_position(rows: list[Row]) -> int:
+def _first_full_row(rows: list[Row]) -> int:
     """The first row that reaches as far as the rows of data usually do, and is at least half as full."""
-    used = {number: cells for number, row in enumerate(rows) if (cells := filled(row)) and row[0][:2] != "# "}
-    used = used or {number: cells for number, row in enumerate(rows) if (cells := filled(row))}
-    count = statistics.median_high(map(len, used.values()))
-    last = statistics.median_high(cells[-1] for cells in used.values())
-    width = statistics.median_high(len(rows[number]) for number in used)
-    for number, row in enumerate(rows):
-        if not (cells := filled(row)) or (number not in used and len(cells) != count):
+    used = {number: filled(row) for number, row in enumerate(rows) if filled(row)}
+    usual = [number for number in used if not rows[number][0].startswith(COMMENT)] or list(used)
+    count = statistics.median_high(len(used[number]) for number in usual)
+    last = statistics.median_high(used[number][-1] for number in usual)
+    width = statistics.median_high(len(rows[number]) for number in usual)
+    for number, cells in used.items():
+        row = rows[number]
+        if number not in usual and len(row) != width:
             continue
         if 2 * len(cells) >= count and cells[-1] >= last and (len(row) > 1 or width == 1):
-            # A header that leaves the last column unnamed falls short, and then this is the first row of data.
-            is_one_short = len(used.get(number - 1, [])) >= max(count - 1, 2) and not _values(rows[number - 1])
+            # A header that leaves one column unnamed falls short, and then this is the first row of data.
+            above = rows[number - 1] if number - 1 in usual else []
+            is_one_short = len(filled(above)) >= max(count - 1, 2) and not _values(above)
             return number - 1 if is_one_short and _values(row) else number
-    return min(used)
+    return min(usual)
 
 
-def find_layout(rows: list[Row], header_row: int | None) -> Layout:
-    """`header_row` counts from 1, and is 0 if there is no header."""
+def _header_position(rows: list[Row]) -> int:
+    """Of the rows of words that stand above the numbers, the first of the fullest. The others are notes or units."""
+    rows = [row[:SAMPLE_COLUMNS] for row in rows]
+    first = _first_full_row(rows)
+    cells = [(column, row[column]) for row in rows[first + 1 :] for column in filled(row)]
+    sizes = Counter(column for column, _ in cells)
+    numerals = Counter(column for column, cell in cells if re.match(NUMERAL, cell))
+    numeric = {column for column, count in numerals.items() if 2 * count > sizes[column]}
+    contenders = [first]
+    for number, row in enumerate(rows[first + 1 :], first + 1):
+        above_numbers = {row[column].strip().lower() for column in filled(row) if column in numeric}
+        if any(re.match(NUMERAL, cell) for cell in above_numbers):
+            break
+        if numeric and len(above_numbers.difference(MISSING, NO_QUANTITY)) == len(numeric):
+            contenders.append(number)
+    # The first column does not count, as a header often leaves it unnamed.
+    return max(contenders, key=lambda number: (len(filled(rows[number][1:])), not rows[number][0].startswith(COMMENT)))
+
+
+def _has_row_names(header: Row, body: list[Row]) -> bool:
+    """R names no first column if that holds the rows' names: distinct words, or numbers that count upwards."""
+    body = [row for row in body if row]
+    if not body or any(len(row) != len(header) + 1 for row in body) or all(_is_blank(row[-1]) for row in body):
+        return False
+    names = [row[0] for row in body]
+    numbers = [int(name) for name in names if name.isdecimal()]
+    return len(set(names)) == len(names) and numbers == sorted(numbers)
+
+
+def find_layout(rows: list[Row], bounds: Bounds) -> Layout:
     if not any(map(filled, rows)):
         raise ValueError("the table is empty")
-    if header_row == 0:
-        width = 1 + max(cells[-1] for cells in map(filled, rows) if cells)
-        return Layout([f"column {number + 1}" for number in range(width)], 0, [])
-    position = _header_position(rows) if header_row is None else header_row - 1
-    if not 0 <= position < len(rows) or not filled(header := rows[position]):
-        raise ValueError(f"there are no column names in row {header_row}")
-    if header_row is None and 2 * len(_values(header)) >= len(filled(header)):
+    if bounds.header == 0:
+        first_row = (bounds.first or 1) - 1
+        width = 1 + max((cells[-1] for cells in map(filled, rows[first_row:]) if cells), default=0)
+        return Layout([f"column {number + 1}" for number in range(width)], first_row, [])
+    position = _header_position(rows) if bounds.header is None else bounds.header - 1
+    if not 0 <= position < len(rows) or not filled(rows[position]):
+        raise ValueError(f"there are no column names in row {bounds.header}")
+    header = [rows[position][0].removeprefix(COMMENT), *rows[position][1:]] if position else rows[0]
+    if bounds.header is None and 2 * len(_values(header)) >= len(filled(header)):
         raise ValueError(
             f"row {position + 1} should name the columns, but holds numbers. "
             "Give the header's row with --header-row, or 0 if there is none"
         )
-    named = filled(header)
-    width = 1 + max(cell for row in rows[position:] for cell in filled(row[: len(header)]))
-    names = [" ".join(header[cell].split()) if cell in named else f"column {cell + 1}" for cell in range(width)]
+    first_row = position + 1 if bounds.first is None else bounds.first - 1
+    if first_row <= position:
+        raise ValueError(f"the first row of data, {bounds.first}, must be below the header, in row {position + 1}")
+    notes = []
     above = [" ".join(row).strip() for row in rows[:position] if filled(row)]
-    return Layout(distinct_names(names), position + 1, above)
+    if above:
+        notes.append(f"Skipped what stands above the header: {' / '.join(above)[:80]!r}.")
+    if _has_row_names(header, rows[first_row:]):
+        header = ["row names", *header]
+        notes.append(
+            "The header is one cell short, so the first column is taken for the rows' names, as R writes them."
+        )
+    used = [filled(row[: len(header)]) for row in [header, *rows[first_row:]]]
+    width = 1 + max(cells[-1] for cells in used if cells)
+    names = [
+        f"column {number + 1}" if _is_blank(cell) else " ".join(cell.split())
+        for number, cell in enumerate(header[:width])
+    ]
+    return Layout(distinct_names(names), first_row, notes)
