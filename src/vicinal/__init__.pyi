@@ -29,8 +29,8 @@ from .inputs import PackedBits as PackedBits
 from .measure import pairwise_distances as pairwise_distances
 from .persistence.files import load as load
 from .persistence.files import save as save
-from .tables.evaluation.evaluate import Evaluation as Evaluation
 from .tables.evaluation.evaluate import evaluate as evaluate
+from .tables.evaluation.findings import Evaluation as Evaluation
 from .tables.features.drift import TableWarning as TableWarning
 from .tables.models.fitting import fit_table as fit_table
 from .tables.models.model import TableModel as TableModel

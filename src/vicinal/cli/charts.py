@@ -13,9 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from sklearn.decomposition import PCA
 
-from vicinal.cli.sections import MODEL_NAMES
+from vicinal.bayes.estimate import BayesErrorEstimate
 from vicinal.plot import error_against_k
-from vicinal.tables.evaluation.evaluate import Evaluation
+from vicinal.tables.evaluation.findings import Evaluation
+from vicinal.tables.evaluation.scores import SCORE_NAMES
+from vicinal.tables.models.catalogue import MODELS
 from vicinal.tables.writing import printable
 
 MOST_DOTS = 1500
@@ -32,17 +34,25 @@ def _sample(count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(count)[:MOST_DOTS]
 
 
+def _band(evaluation: Evaluation) -> BayesErrorEstimate | None:
+    """The Bayes error, if it bounds the scores that are drawn."""
+    return evaluation.bayes_error if evaluation.measure == "accuracy" and not evaluation.forecast else None
+
+
 def _models(evaluation: Evaluation, ax: Axes) -> None:
     for name, result in evaluation.models.items():
-        score = result.scores["accuracy" if evaluation.classes else "rmse"]
-        label, colour = MODEL_NAMES[name].removesuffix(" covariance"), "C0" if name == evaluation.best else "0.45"
+        score = result.scores[evaluation.measure]
+        label = MODELS[name].title.removesuffix(" covariance")
+        colour = "C0" if name == evaluation.best else "0.45"
         ax.plot([score.low, score.high], [label, label], color=colour)
         ax.plot([score.value], [label], "o", color=colour)
-    if found := evaluation.bayes_error:
-        ax.axvspan(1 - found.high, 1 - found.low, color="C2", alpha=0.15, linewidth=0)
+    found = _band(evaluation)
+    if found:
+        ax.axvspan(1 - found.high, 1 - found.low, color="C2" if found.trusted else "0.5", alpha=0.15, linewidth=0)
+    if evaluation.measure == "accuracy":
         ax.locator_params(axis="x", nbins=5)
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_xlabel("held-out accuracy" if evaluation.classes else "held-out RMSE")
+    ax.set_xlabel(f"{SCORE_NAMES[evaluation.measure]} on {'later' if evaluation.forecast else 'held-out'} rows")
     ax.margins(y=0.15)
     ax.invert_yaxis()
 
@@ -89,9 +99,12 @@ def _svg(draw: Callable[[Evaluation, Axes], None], evaluation: Evaluation) -> by
 
 def charts(evaluation: Evaluation) -> Iterator[tuple[str, bytes]]:
     """Each picture, after its caption."""
-    band = " The band is the best that any classifier could reach." if evaluation.bayes_error else ""
-    yield f"The models, with 95% intervals.{band}", _svg(_models, evaluation)
+    caption = ["The models, with 95% intervals."]
+    found = _band(evaluation)
+    if found:
+        caption += ["The band is an estimate of the best that any classifier could reach.", *found.cautions]
+    yield " ".join(caption), _svg(_models, evaluation)
     yield "The choice of k, the metric and the weights.", _svg(_choice_of_k, evaluation)
     yield "The rows, along the two directions in which they vary most.", _svg(_map_of_rows, evaluation)
     if not evaluation.classes:
-        yield f"{MODEL_NAMES[evaluation.best]} on held-out rows.", _svg(_predicted_against_true, evaluation)
+        yield f"{MODELS[evaluation.best].title} on held-out rows.", _svg(_predicted_against_true, evaluation)

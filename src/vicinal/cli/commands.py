@@ -73,6 +73,12 @@ def evaluate(
     target: shared.Target,
     as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
     report: shared.Report = None,
+    time_column: Annotated[
+        str | None, Option("--time", metavar="COLUMN", help="Predict later rows from earlier ones, by this column.")
+    ] = None,
+    no_time: Annotated[bool, Option("--no-time", help="Use random folds, even if later rows are harder.")] = False,
+    prior: shared.Prior = None,
+    cost: shared.Cost = None,
     task: shared.Task = "auto",
     groups: shared.Groups = None,
     ignore: shared.Ignore = None,
@@ -83,8 +89,12 @@ def evaluate(
 ) -> None:
     """Find out how well a column can be predicted."""
     check_output(report, table)
+    if time_column and no_time:
+        raise ValueError("Give either --time or --no-time")
     columns = {"task": task, "groups": groups, "ignore": ignore or [], "keep": keep or []}
-    _evaluate(vicinal.Table(table, **reading), target, report, as_json, **columns, random_state=seed, device=device)
+    decisions = {"priors": shared.parse_priors(prior), "costs": shared.parse_costs(cost)}
+    splits = {"time": time_column or not no_time, "random_state": seed}
+    _evaluate(vicinal.Table(table, **reading), target, report, as_json, **columns, **decisions, **splits, device=device)
 
 
 @app.command()
@@ -95,19 +105,15 @@ def fit(
     target: shared.Target,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to save the model in.")],
     model: Annotated[
-        Literal["knn", "gaussian", "gaussian-shared", "gaussian-diagonal"], Option(help="What to fit.")
+        str, Option(metavar="NAME", help="Any that 'evaluate' lists, such as gaussian-shared or linear.")
     ] = "knn",
     k: Annotated[int | None, Option("-k", "--k", metavar="N", min=1, help="Neighbours. [default: tuned]")] = None,
     metric: Annotated[str | None, Option(metavar="NAME", help="[default: tuned]")] = None,
     weights: Annotated[
         Literal["uniform", "distance", "gaussian", "triangular"] | None, Option(help="[default: tuned]")
     ] = None,
-    prior: Annotated[
-        list[str] | None, Option(metavar="CLASS=SHARE", help="One for each class, or just 'equal'.")
-    ] = None,
-    cost: Annotated[
-        list[str] | None, Option(metavar="TRUE:PREDICTED=COST", help="Of one kind of mistake; others cost 1.")
-    ] = None,
+    prior: shared.Prior = None,
+    cost: shared.Cost = None,
     task: shared.Task = "auto",
     groups: shared.Groups = None,
     ignore: shared.Ignore = None,
@@ -147,7 +153,7 @@ def predict(
     if not isinstance(fitted, vicinal.TableModel):
         raise ValueError(f"{model} holds a {type(fitted).__name__}, not a model from 'vicinal fit'")
     if device != "cpu" and not hasattr(fitted.estimator, "device"):
-        raise ValueError(f"Only a k-NN model can use --device, but {model} holds a Gaussian one")
+        raise ValueError(f"Only a k-NN model can use --device, but {model} holds another kind")
     _emit(fitted.predict_batches(vicinal.Table(table, **reading), explain=explain), output)
 
 

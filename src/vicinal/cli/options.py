@@ -14,6 +14,11 @@ Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out
 Keep = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Use it even if it looks like an ID. May be repeated.")
 ]
+Prior = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS=SHARE", help="Its share of the rows to come. One for each class, or just 'equal'."),
+]
+Cost = Annotated[list[str] | None, Option(metavar="TRUE:PREDICTED=COST", help="Of one kind of mistake; others cost 1.")]
 Device = Annotated[str, Option("--device", metavar="DEVICE", help="Where to search: cpu, cuda or torch:cpu.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with plots.")]
 Output = Annotated[
@@ -61,7 +66,8 @@ def parse_priors(texts: list[str] | None) -> dict[str, float] | str | None:
 
 
 def parse_costs(texts: list[str] | None) -> dict[tuple[str, str], float]:
-    form, costs = "TRUE:PREDICTED=COST", {}
+    form = "TRUE:PREDICTED=COST"
+    costs = {}
     for text in texts or []:
         pair, cost = parse_number(text, "--cost", form)
         true, colon, predicted = pair.partition(":")

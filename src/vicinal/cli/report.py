@@ -7,8 +7,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vicinal.cli.charts import charts
-from vicinal.cli.sections import MODEL_NAMES, headline, sections, verdict
-from vicinal.tables.evaluation.evaluate import Evaluation
+from vicinal.cli.sections import sections
+from vicinal.cli.verdict import headline, short, verdict
+from vicinal.tables.evaluation.findings import Evaluation
+from vicinal.tables.models.catalogue import MODELS
 from vicinal.tables.writing import printable
 
 MOST_CLASSES = 30  # in the confusion matrix
@@ -17,12 +19,13 @@ MOST_CLASSES = 30  # in the confusion matrix
 def _confusion(evaluation: Evaluation) -> dict[str, Any] | None:
     if evaluation.confusion is None or evaluation.classes is None:
         return None
-    counts, names = evaluation.confusion, list(evaluation.classes)
+    counts = evaluation.confusion
+    names = list(evaluation.classes)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:MOST_CLASSES])
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     return {
-        "model": MODEL_NAMES[evaluation.best],
-        "names": [names[position] for position in shown],
+        "model": MODELS[evaluation.best].title,
+        "names": [short(names[position]) for position in shown],
         "rows": [list(zip(counts[row, shown].tolist(), shares[row, shown].tolist(), strict=True)) for row in shown],
         "is_cut": len(shown) < len(names),
     }

@@ -3,19 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
-from vicinal.tables.evaluation.evaluate import Evaluation
-from vicinal.tables.evaluation.scores import Interval
+from vicinal.cli.verdict import short
+from vicinal.tables.evaluation.findings import Evaluation
+from vicinal.tables.evaluation.scores import SCORE_NAMES, format_interval, format_number, format_score
+from vicinal.tables.models.catalogue import MODELS
 from vicinal.tables.reading.columns import Column
 
-MODEL_NAMES = {
-    "baseline": "Baseline",
-    "knn": "k-NN",
-    "gaussian": "Gaussian, full covariance",
-    "gaussian-shared": "Gaussian, shared covariance",
-    "gaussian-diagonal": "Gaussian, diagonal covariance",
-    "linear": "Linear regression",
-}
-SCORE_NAMES = {"accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+MOST_NAMES = 40  # of columns that were treated alike
 
 
 @dataclass
@@ -26,19 +20,8 @@ class Section:
     remarks: list[str] = field(default_factory=list)
 
 
-def _number(value: float | str) -> str:
-    if isinstance(value, str):
-        return value
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-
-
-def _score(name: str, score: Interval) -> str:
-    values = score.value, score.low, score.high
-    if name in ("accuracy", "recall"):
-        return "{:.1f}% ({:.1f} to {:.1f})".format(*(100 * value for value in values))
-    if name == "r2":
-        return "{:.3f} ({:.3f} to {:.3f})".format(*values)
-    return "{} ({} to {})".format(*map(_number, values))
+def _target(value: float | str) -> str:
+    return short(value) if isinstance(value, str) else format_number(value)
 
 
 def _first_rows(section: Section, most: float) -> Section:
@@ -56,72 +39,70 @@ def _treatment(column: Column) -> str:
     return f"{action}; {column.note}" if column.note else action
 
 
-def columns_section(columns: list[Column], notes: list[str]) -> Section:
+def _names(names: list[str]) -> str:
+    rest = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(names[:MOST_NAMES]) + rest
+
+
+def columns_section(columns: list[Column]) -> Section:
     """Columns that were treated alike share a row."""
     alike: dict[str, list[str]] = {}
     for column in sorted(columns, key=lambda column: not column.used):
         alike.setdefault(_treatment(column), []).append(column.name)
-    rows = [[", ".join(names), treatment] for treatment, names in alike.items()]
-    return Section("Columns", ["column", "what was done"], rows, list(notes))
+    rows = [[_names(names), treatment] for treatment, names in alike.items()]
+    return Section("Columns", ["column", "what was done"], rows)
 
 
-def verdict(evaluation: Evaluation) -> str:
-    measure = "accuracy" if evaluation.classes else "rmse"
-    best, baseline = (evaluation.models[name].scores[measure] for name in (evaluation.best, "baseline"))
-    trivial = "always naming the commonest class" if evaluation.classes else "always predicting the mean"
-    if evaluation.best == "baseline":
-        return f"No model beats {trivial}, which has {SCORE_NAMES[measure]} {_score(measure, baseline)}."
-    clear = best.low > baseline.value if evaluation.classes else best.high < baseline.value
-    against = f"{baseline.value:.1%}" if evaluation.classes else _number(baseline.value)
-    return (
-        f"Best: {MODEL_NAMES[evaluation.best]}, with {SCORE_NAMES[measure]} {_score(measure, best)}, "
-        f"against {against} for {trivial}.{'' if clear else ' That difference may be chance.'}"
-    )
+def notes_sections(notes: list[str]) -> list[Section]:
+    return [Section("Notes", remarks=list(notes))] if notes else []
 
 
-def headline(evaluation: Evaluation) -> str:
-    kind = f"{len(evaluation.classes)} classes" if evaluation.classes else "a number"
-    return f"{evaluation.source}: predicting {evaluation.target} ({kind}) from {evaluation.rows:,} rows"
-
-
-def models_section(evaluation: Evaluation) -> Section:
-    measures = list(evaluation.models["knn"].scores)
-    rows = [
-        [MODEL_NAMES[name], *(_score(measure, result.scores[measure]) for measure in measures)]
-        for name, result in evaluation.models.items()
-    ]
+def models_section(evaluation: Evaluation, brief: bool) -> Section:
+    """If `brief`, lesser scores go without their intervals, so that the table fits a terminal."""
+    measures = list(evaluation.models["baseline"].scores)
+    bare = set(measures) - {evaluation.measure, "r2"} if brief else set()
+    rows = []
+    for name, result in evaluation.models.items():
+        cells = [
+            format_score(measure, score.value) if measure in bare else format_interval(measure, score)
+            for measure, score in result.scores.items()
+        ]
+        rows.append([MODELS[name].title.removesuffix(" covariance" if brief else ""), *cells])
+    which = "later" if evaluation.forecast else "held-out"
     remarks = [
-        f"On {evaluation.held_out:,} held-out rows, with 95% intervals. k-NN was tuned without the rows it predicted.",
+        f"On {evaluation.held_out:,} {which} rows, with 95% intervals. k-NN was tuned without the rows it predicted.",
         f"Tuned on all rows, as 'vicinal fit' does: {evaluation.choice}.",
+        f"'vicinal fit --model {evaluation.best}' fits the best.",
     ]
-    return Section("Models", ["model", *map(SCORE_NAMES.__getitem__, measures)], rows, remarks)
+    return Section("Models", ["model", *(SCORE_NAMES[measure] for measure in measures)], rows, remarks)
 
 
 def recall_section(evaluation: Evaluation, names: list[str], most: float) -> Section:
     recalls = [evaluation.models[name].recall for name in names]
-    rows = [
-        [label, f"{count:,}", *(_score("recall", each[label]) if label in each else "not held out" for each in recalls)]
-        for label, count in (evaluation.classes or {}).items()
-    ]
-    return _first_rows(
-        Section("Recall of each class", ["class", "rows", *map(MODEL_NAMES.__getitem__, names)], rows), most
-    )
+    rows = []
+    for label, count in (evaluation.classes or {}).items():
+        cells = [format_interval("recall", each[label]) if label in each else "not held out" for each in recalls]
+        rows.append([short(label), f"{count:,}", *cells])
+    header = ["class", "rows", *(MODELS[name].title for name in names)]
+    return _first_rows(Section("Recall of each class", header, rows), most)
 
 
-def bayes_section(evaluation: Evaluation) -> Section:
-    if (found := evaluation.bayes_error) is None:
-        return Section("Bayes error", remarks=["There are too few unrelated rows to estimate it."])
+def bayes_sections(evaluation: Evaluation) -> list[Section]:
+    found = evaluation.bayes_error
+    if found is None:
+        return []
     finding = (
         f"With these columns, the least error that any classifier could have is about {found.estimate:.1%} "
-        f"({found.low:.1%} to {found.high:.1%}). Only the upper end is free of assumptions."
+        f"({found.low:.1%} to {found.high:.1%})."
     )
-    return Section("Bayes error", remarks=[finding, *found.cautions])
+    paragraph = " ".join([finding, *found.cautions, "Only the upper end is free of assumptions."])
+    return [Section("Bayes error", remarks=[paragraph])]
 
 
 def suspects_section(evaluation: Evaluation, most: float) -> Section:
     header = ["row", "ID", "given", "neighbours say", "evidence"]
     rows = [
-        [str(each.row), each.id or "", _number(each.given), _number(each.suggested), each.evidence]
+        [str(each.row), each.id or "", _target(each.given), _target(each.suggested), each.evidence]
         for each in evaluation.suspects
     ]
     if not any(each.id for each in evaluation.suspects):
@@ -133,10 +114,11 @@ def suspects_section(evaluation: Evaluation, most: float) -> Section:
 
 def sections(evaluation: Evaluation, brief: bool) -> list[Section]:
     """If `brief`, what suits a terminal: shorter lists, and the recall of only k-NN and the best model."""
-    found = [columns_section(evaluation.columns, evaluation.notes), models_section(evaluation)]
+    columns = _first_rows(columns_section(evaluation.columns), 60 if brief else 500)
+    found = [columns, *notes_sections(evaluation.notes), models_section(evaluation, brief)]
     if evaluation.classes:
         names = [
             name for name in evaluation.models if name != "baseline" and (not brief or name in ("knn", evaluation.best))
         ]
-        found += [recall_section(evaluation, names, 30 if brief else math.inf), bayes_section(evaluation)]
+        found += [recall_section(evaluation, names, 30 if brief else math.inf), *bayes_sections(evaluation)]
     return [*found, suspects_section(evaluation, 10 if brief else 200)]

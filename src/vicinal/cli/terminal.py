@@ -9,8 +9,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from vicinal.cli.sections import Section, columns_section, headline, sections, verdict
-from vicinal.tables.evaluation.evaluate import Evaluation
+from vicinal.cli.sections import Section, columns_section, notes_sections, sections
+from vicinal.cli.verdict import headline, verdict
+from vicinal.tables.evaluation.findings import Evaluation
 from vicinal.tables.models.model import TableModel
 from vicinal.tables.writing import printable
 
@@ -44,7 +45,8 @@ def show_model(model: TableModel, path: Path) -> None:
     console = Console()
     kind = f"{len(model.classes)} classes" if model.classes else "a number"
     console.print(_plain(f"{model.description} for {model.target} ({kind})", "bold"))
-    _show(console, columns_section(model.columns, model.notes))
+    for section in columns_section(model.columns), *notes_sections(model.notes):
+        _show(console, section)
     console.print("", _plain(f"Saved to {path}"), sep="\n")
 
 

@@ -301,6 +301,8 @@ COLUMN = {
     "categories": Field("categories", TEXTS),
     "rare": Field("rare", TEXTS),
 }
+CONSTANT = {"values": Field("values", floats("outputs")), "columns": Field("n_features_in_", size("columns"))}
+LINEAR = {"coefficients": Field("coefficients", floats("columns")), "intercept": Field("intercept", number)}
 SCALING = {name: Field(name, floats("features")) for name in ("fill", "centre", "spread")}
 EXTENT = {name: Field(name, number) for name in ("low", "high", "log_size", "log_spread")}
 
@@ -341,6 +343,8 @@ STATES: dict[str, State] = {
     ),
     "table model": State(":TableModel", TABLE_MODEL, _complete_table_model),
     "column": State(".tables.reading.columns:Column", COLUMN),
+    "constant model": State(".tables.models.simple:Constant", CONSTANT),
+    "linear model": State(".tables.models.simple:Linear", LINEAR),
     "scaling": State(".tables.features.encoding:Scaling", SCALING),
     "extent": State(".tables.features.drift:Extent", EXTENT),
 }

@@ -1,181 +1,101 @@
 """How well a table's target can be predicted."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import Ridge
 from tqdm import tqdm
 
-from vicinal.bayes.estimate import LEAST_GROUPS, BayesErrorEstimate, estimate_bayes_error
-from vicinal.bayes.gaussian import GaussianBayesClassifier
-from vicinal.estimators.groups import deal_folds
+from vicinal.bayes.estimate import BayesErrorEstimate
 from vicinal.runtime.arrays import Array
-from vicinal.tables.evaluation.scores import Interval, number_scores, proportion, recalls
-from vicinal.tables.evaluation.suspects import Suspect, find_suspects
+from vicinal.tables.evaluation import least_error
+from vicinal.tables.evaluation.comparison import Comparison, compare, obstacles
+from vicinal.tables.evaluation.findings import Evaluation, Forecast, Leak
+from vicinal.tables.evaluation.leaks import Suspicion, suspect_leak
+from vicinal.tables.evaluation.splits import Splits, find_time, forward_splits, random_splits
+from vicinal.tables.evaluation.suspects import find_suspects
 from vicinal.tables.features.encoding import Scaling
-from vicinal.tables.features.groups import copy_numbers
 from vicinal.tables.features.training import Training, prepare
-from vicinal.tables.models.fitting import COVARIANCES
-from vicinal.tables.models.tuning import Choice, choose
-from vicinal.tables.reading.columns import Column
+from vicinal.tables.models.catalogue import MODELS, Task, tune_neighbours
+from vicinal.tables.models.stakes import Costs, Priors, read_stakes
+from vicinal.tables.reading.columns import Column, as_written
 
-FOLDS = 5
-ALL_FOLDS_ROWS = 20_000  # beyond this, one fold alone measures accuracy to about a point
-LEAST_ROWS = 10
-
-
-@dataclass(frozen=True)
-class Result:
-    """One model's scores on held-out rows.
-
-    Attributes
-    ----------
-    scores : dict of Interval
-        "accuracy", or "rmse", "mae" and "r2".
-    recall : dict of Interval
-        For each class that has held-out rows.
-    predictions : ndarray
-        For the held-out rows. Classes are positions in `Evaluation.classes`.
-    """
-
-    scores: dict[str, Interval]
-    recall: dict[str, Interval]
-    predictions: Array = field(repr=False)
+# A table is simply easy if, without the suspected columns, it leaves less than this share of the baseline's loss.
+EASY = {"accuracy": 0.1, "cost": 0.1, "rmse": 0.02}
+Compare = Callable[[Training, Splits], Comparison]
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """What `evaluate` found.
-
-    Attributes
-    ----------
-    source, target : str
-    rows, held_out : int
-        How many rows have a target, and how many of them were predicted by models that had not seen them.
-    classes : dict or None
-        The number of rows of each class. None for a numeric target.
-    columns : list of Column
-        What was done to each.
-    notes : list of str
-    choice : Choice
-        The `k`, `metric` and `weights` that `fit_table` would choose.
-    models : dict of Result
-        "baseline" and "knn", and then the Gaussian models or "linear".
-    best : str
-        The model with the best held-out score.
-    confusion : ndarray or None
-        Of the best model: a row for each true class, and a column for each predicted one.
-    bayes_error : BayesErrorEstimate or None
-        None for a numeric target, or fewer than ten groups.
-    suspects : list of Suspect
-        Rows that are probably mislabelled.
-    features, targets, truth : ndarray
-        The scaled rows, their targets, and the targets of the held-out rows.
-    """
-
-    source: str
-    target: str
-    rows: int
-    held_out: int
-    classes: dict[str, int] | None
-    columns: list[Column] = field(repr=False)
-    notes: list[str]
-    choice: Choice = field(repr=False)
-    models: dict[str, Result] = field(repr=False)
-    best: str
-    confusion: Array | None = field(repr=False)
-    bayes_error: BayesErrorEstimate | None = field(repr=False)
-    suspects: list[Suspect] = field(repr=False)
-    features: Array = field(repr=False)
-    targets: Array = field(repr=False)
-    truth: Array = field(repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The findings as plain values, ready for JSON."""
-
-        def plain(intervals: dict[str, Interval]) -> dict[str, Any]:
-            return {name: asdict(interval) for name, interval in intervals.items()}
-
-        return {
-            **{name: getattr(self, name) for name in ("target", "rows", "held_out", "classes", "notes", "best")},
-            "columns": [
-                {"name": each.name, "kind": each.kind, "used": each.used, "note": each.note} for each in self.columns
-            ],
-            "choice": {name: getattr(self.choice, name) for name in ("k", "metric", "weights")},
-            "models": {
-                name: plain(result.scores) | ({"recall": plain(result.recall)} if self.classes else {})
-                for name, result in self.models.items()
-            },
-            "confusion": None if self.confusion is None else self.confusion.tolist(),
-            "bayes_error": self.bayes_error and asdict(self.bayes_error),
-            "suspects": list(map(asdict, self.suspects)),
-        }
+def _compare_forward(
+    training: Training, time: tuple[Column, Array], at_random: Comparison, run: Compare, seed: int
+) -> tuple[Comparison, Forecast | None]:
+    """The comparison to report: on later rows if that was asked for, or if they are predicted clearly worse."""
+    column, times = time
+    splits = forward_splits(training, times, seed)
+    if splits is None and training.time:
+        raise ValueError(f"{training.source}: {column.name!r} leaves too few earlier or later rows to score a forecast")
+    if splits is None:
+        return at_random, None
+    forward = run(training, splits)
+    if not (training.time or forward.is_clearly_worse_than(at_random)):
+        training.notes.append(f"Folds are random. By {column.name!r}, later rows are not clearly harder: {forward}.")
+        return at_random, None
+    start = as_written(column, times[forward.rows].min())
+    advice = "" if training.time else " If new rows will not be later ones, give --no-time."
+    training.notes.append(
+        f"Rows from {column.name!r} {start} on are predicted from earlier ones. Random folds give {at_random}.{advice}"
+    )
+    return forward, Forecast(column.name, start, at_random.score)
 
 
-def _folds(training: Training, seed: int) -> Array:
-    groups = training.groups
-    count = int(groups.max()) + 1
-    if len(groups) < LEAST_ROWS or count < 3:
-        raise ValueError(
-            f"{training.source}: an evaluation needs at least {LEAST_ROWS} rows in 3 unrelated groups, "
-            f"but there are {len(groups)} in {count}"
-        )
-    strata = training.y if training.classes else np.zeros(len(groups))
-    return deal_folds(groups, strata, FOLDS, np.random.default_rng(seed))
-
-
-def _bayes_error(training: Training, X: Array, seed: int) -> BayesErrorEstimate | None:
-    if training.classes is None or training.groups.max() + 1 < LEAST_GROUPS:
+def _confirm_leak(
+    training: Training, suspicion: Suspicion, reported: Comparison, times: Array | None, run: Compare, seed: int
+) -> Leak | None:
+    """None if the other columns do about as well."""
+    rest = training.without(suspicion.columns)
+    if suspicion.individuals is not None:
+        rest = replace(rest, groups=suspicion.individuals)
+    splits = random_splits(rest, seed) if times is None else forward_splits(rest, times, seed)
+    if not rest.features or splits is None:
         return None
-    if (
-        copy_numbers(training.matrix, training.groups).max() < training.groups.max()
-    ):  # the estimate joins equal rows; a little noise parts them and changes no error
-        X = X + np.random.default_rng(seed).normal(0, 1e-6, X.shape)
-    return estimate_bayes_error(X, np.array(training.classes)[training.y], training.groups, seed)
+    without = run(rest, splits)
+    left_open = without.unexplained(without.loss(without.best).value)
+    is_needed = left_open > max(EASY[without.measure], 5 * suspicion.unexplained)
+    if not (is_needed or (suspicion.kind == "ID" and without.is_clearly_worse_than(reported))):
+        return None
+    finding, advice = suspicion.in_words(training.target)
+    summary = f"{finding}, the best model has {without}."
+    training.notes.append(f"{summary} {advice}")
+    return Leak(suspicion.kind, suspicion.columns, without.score, summary)
 
 
-def _predict_fold(training: Training, test: Array, device: str) -> dict[str, Array]:
-    """Everything is learned from the other rows: the medians, the scales, and the choice of k."""
-    train, for_classes = ~test, training.classes is not None
-    scaling = Scaling.of(training.features, training.matrix[train])
-    X, Q, y = scaling.apply(training.matrix[train]), scaling.apply(training.matrix[test]), training.y[train]
-    choice = choose(X, y, training.groups[train], for_classes, device=device)
-    baseline = DummyClassifier() if for_classes else DummyRegressor()
-    models = {"baseline": baseline, "knn": choice.estimator(for_classes, device)}
-    if not for_classes:
-        models["linear"] = Ridge(1e-3)  # just enough to cope with columns that copy each other
-    else:
-        for name, covariance in COVARIANCES.items():
-            models[name] = GaussianBayesClassifier(covariance=covariance) if np.ptp(y) else baseline
-    return {name: model.fit(X, y).predict(Q) for name, model in models.items()}
+def _bayes_error(
+    training: Training, task: Task, comparisons: list[Comparison], cautions: list[str], seed: int
+) -> BayesErrorEstimate | None:
+    rows = least_error.rows_to_estimate_from(training, task.stakes.priors, seed)
+    obstacle = least_error.estimate_obstacle(training, rows)
+    if obstacle:
+        training.notes.append(f"The Bayes error is not estimated: {obstacle}.")
+        return None
+    found = least_error.at_most_reached(least_error.estimate(training, task.X, rows, seed), comparisons)
+    return replace(found, cautions=(*found.cautions, *cautions))
 
 
-def _results(training: Training, rows: Array, folds: list[dict[str, Array]]) -> dict[str, Result]:
-    y, groups, results = training.y[rows], training.groups[rows], {}
-    for name in folds[0]:
-        predicted = np.concatenate([fold[name] for fold in folds])
-        if training.classes:
-            scores = {"accuracy": proportion(y == predicted, groups)}
-            results[name] = Result(scores, recalls(y, predicted, groups, training.classes), predicted)
-        else:
-            results[name] = Result(number_scores(y, predicted, groups), {}, predicted)
-    return results
+def _cautions(forecast: Forecast | None, leak: Leak | None) -> list[str]:
+    """About the Bayes error."""
+    cautions = []
+    if forecast:
+        cautions.append(f"The estimate holds for random folds, not for later values of {forecast.column!r}.")
+    if leak:
+        cautions.append(f"The estimate relies on {', '.join(map(repr, leak.columns))}.")
+    return cautions
 
 
-def _time_series_notes(training: Training) -> list[str]:
-    for column, days in training.feature_values():
-        name = column.name
-        steps = np.sign(np.diff(days[~np.isnan(days)] if column.kind == "date" else []))
-        changes = np.count_nonzero(steps)
-        if changes >= LEAST_ROWS and abs(steps.sum()) >= 0.8 * changes:
-            return [
-                f"Rows are in order of {name!r}, but folds are random, so forecasts may score worse than this. "
-                "--groups with a column of days or months holds out whole periods."
-            ]
-    return []
+def _confusion(training: Training, comparison: Comparison) -> Array:
+    counts = np.zeros((len(training.classes or []),) * 2, np.int64)
+    np.add.at(counts, (training.y[comparison.rows], comparison.models[comparison.best].predictions), 1)
+    return counts
 
 
 def evaluate(
@@ -184,13 +104,16 @@ def evaluate(
     *,
     task: str = "auto",
     groups: str | None = None,
+    time: str | bool = True,
+    priors: Priors = None,
+    costs: Costs = None,
     ignore: Sequence[str] = (),
     keep: Sequence[str] = (),
     random_state: int = 0,
     device: str = "cpu",
     progress: bool = False,
 ) -> Evaluation:
-    """Compare models on held-out rows of a table, estimate the Bayes error, and look for mislabelled rows.
+    """Compare models on held-out rows of a table, estimate the Bayes error, and look for leaks and wrong labels.
 
     Parameters
     ----------
@@ -201,6 +124,13 @@ def evaluate(
         By default text and a few whole numbers are classes.
     groups : str, optional
         A column whose equal values mark related rows, such as those of one patient. They are never split.
+    time : str or bool, default=True
+        A column by which later rows are predicted from earlier ones. True does so by a column of dates or years if
+        that is clearly harder than random folds. False never does.
+    priors : dict or "equal", optional
+        Each class's share of the rows to come. By default, its share of the table.
+    costs : dict, optional
+        The cost of each ``(true class, predicted class)``. Mistakes that are not named cost 1.
     ignore, keep : list of str
         Columns to leave out, and columns to use even if they look like an ID or free text.
     random_state : int, default=0
@@ -223,45 +153,52 @@ def evaluate(
     >>> vicinal.evaluate(table, target="grower").models["knn"].scores["accuracy"].value > 0.9
     True
     """
-    training = prepare(table, target, task=task, groups=groups, ignore=ignore, keep=keep)
-    y, classes, folds = training.y, training.classes, _folds(training, random_state)
-    tests = [folds == fold for fold in np.unique(folds)]
-    if len(y) > ALL_FOLDS_ROWS and training.groups.max() > ALL_FOLDS_ROWS / 10:
-        tests = tests[:1]
-    with tqdm(total=len(tests) + 3, desc="Evaluating", unit="step", leave=False, disable=not progress) as bar:
-
-        def step(result: Any) -> Any:
-            bar.update()
-            return result
-
-        rows = np.concatenate([np.flatnonzero(test) for test in tests])
-        models = _results(training, rows, [step(_predict_fold(training, test, device)) for test in tests])
+    named_time = None if isinstance(time, bool) else time
+    training = prepare(table, target, task=task, groups=groups, ignore=ignore, keep=keep, time=named_time)
+    classes = training.classes
+    stakes = read_stakes(training, priors, costs)
+    splits = random_splits(training, random_state)
+    training.notes += [f"{MODELS[name].title} is left out: {why}." for name, why in obstacles(training).items() if why]
+    with tqdm(desc="Evaluating", unit=" steps", leave=False, disable=not progress) as bar:
+        run = partial(compare, stakes=stakes, device=device, after_split=bar.update)
+        at_random = run(training, splits)
+        reported = at_random
+        forecast = None
+        timeline = training.time or find_time(training)
+        if time and timeline:
+            reported, forecast = _compare_forward(training, timeline, at_random, run, random_state)
+        leak = None
+        suspicion = suspect_leak(training, timeline)
+        if suspicion:
+            times = timeline[1] if timeline and forecast else None
+            leak = _confirm_leak(training, suspicion, reported, times, run, random_state)
         X = Scaling.of(training.features, training.matrix).apply(training.matrix)
-        choice = step(choose(X, y, training.groups, classes is not None, device=device))
-        suspects = step(find_suspects(training, X, device))
-        bayes_error = step(_bayes_error(training, X, random_state))
-    confusion = None
-    if classes:
-        best = max(models, key=lambda name: models[name].scores["accuracy"].value)
-        confusion = np.zeros((len(classes), len(classes)), np.int64)
-        np.add.at(confusion, (y[rows], models[best].predictions), 1)
-    else:
-        best = min(models, key=lambda name: models[name].scores["rmse"].value)
+        everything = Task(X, training.y, training.groups, len(classes or []), stakes, device)
+        choice = tune_neighbours(everything)
+        suspects = find_suspects(training, X, device)
+        bar.update()
+        bayes_error = None
+        if classes:
+            cautions = _cautions(forecast, leak)
+            bayes_error = _bayes_error(training, everything, [at_random, reported], cautions, random_state)
     return Evaluation(
         source=training.source,
         target=training.target,
-        rows=len(y),
-        held_out=len(rows),
-        classes=dict(zip(classes, np.bincount(y).tolist(), strict=True)) if classes else None,
+        rows=len(training.y),
+        held_out=len(reported.rows),
+        classes=dict(zip(classes, np.bincount(training.y).tolist(), strict=True)) if classes else None,
         columns=training.columns,
-        notes=training.notes + ([] if groups else _time_series_notes(training)),
+        notes=training.notes,
         choice=choice,
-        models=models,
-        best=best,
-        confusion=confusion,
+        models=reported.models,
+        measure=reported.measure,
+        best=reported.best,
+        forecast=forecast,
+        leak=leak,
+        confusion=_confusion(training, reported) if classes else None,
         bayes_error=bayes_error,
         suspects=suspects,
         features=X,
-        targets=y,
-        truth=y[rows],
+        targets=training.y,
+        truth=training.y[reported.rows],
     )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from vicinal.estimators.groups import nearest_outside_group
+from vicinal.estimators.scoring import magnitudes
 from vicinal.index import Index
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.training import Training
@@ -57,10 +58,11 @@ def _wrong_classes(y: Array, theirs: Array, classes: list[str]) -> list[tuple[in
 
 def _wrong_numbers(y: Array, theirs: Array) -> list[tuple[int, float, float, str]]:
     """A row must be far off both by the table's usual miss and by its own neighbours' spread."""
+    unit = magnitudes(y)  # so that no square overflows
     median = np.median(theirs, axis=1)
     misses = np.abs(y - median)
-    spread = np.maximum(theirs.std(axis=1), np.quantile(misses, 0.9) / 1.645)  # as for a normal distribution
-    spread = np.maximum(spread, y.std() / 20)
+    spread = np.maximum(unit * (theirs / unit).std(axis=1), np.quantile(misses, 0.9) / 1.645)  # as if normal
+    spread = np.maximum(spread, unit * (y / unit).std() / 20)
     rows = np.flatnonzero(misses > DEVIATIONS * spread)
     return [
         (row, float(y[row]), float(median[row]), f"{misses[row] / spread[row]:.0f} standard deviations off")

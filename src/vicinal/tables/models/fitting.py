@@ -1,60 +1,24 @@
 """Fitting a `TableModel`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import shlex
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from vicinal.bayes.decision import checked_priors
-from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.base import check_choice, check_count
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Extent
 from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.training import Training, prepare
+from vicinal.tables.models.catalogue import DEFAULT_MODEL, MODELS, Task, class_shares
 from vicinal.tables.models.model import TableModel
-from vicinal.tables.models.tuning import choose
-from vicinal.tables.reading.names import name_key
+from vicinal.tables.models.simple import decide
+from vicinal.tables.models.stakes import Costs, Priors, read_stakes
 
-COVARIANCES = {"gaussian": "full", "gaussian-shared": "shared", "gaussian-diagonal": "diagonal"}
 NEVER_FAR = 2.0  # standard deviations, or one changed category
-
-
-def _class_position(name: Any, classes: list[str]) -> int:
-    """Whatever its letter case; and 1 or 1.0 also name the class "01"."""
-    spellings = pl.Series([*classes, str(name)])
-    for *keys, key in list(map(name_key, spellings)), spellings.cast(pl.Float64, strict=False):
-        if key is not None and key in keys:
-            return keys.index(key)
-    raise ValueError(f"There is no class {name!r}, only {', '.join(map(repr, classes[:20]))}")
-
-
-def _prior_list(priors: Mapping[Any, float] | str, classes: list[str]) -> Array:
-    if isinstance(priors, str):
-        check_choice("priors", priors, ("equal",))
-        return np.full(len(classes), 1 / len(classes))
-    given = {_class_position(name, classes): float(prior) for name, prior in priors.items()}
-    if absent := [name for position, name in enumerate(classes) if position not in given]:
-        raise ValueError(f"Each class needs a prior, but {absent[0]!r} has none")
-    if 0 in given.values():
-        raise ValueError("A prior must be above 0. To rule a class out, remove its rows")
-    return checked_priors([given[position] for position in range(len(classes))], np.ones(len(classes)))
-
-
-def _cost_matrix(costs: Mapping[tuple[Any, Any], float], classes: list[str]) -> Array:
-    matrix = 1 - np.eye(len(classes))
-    for (true, predicted), cost in costs.items():
-        if not 0 <= cost < np.inf:
-            raise ValueError(f"A cost must be zero or positive, and finite, not {cost!r}")
-        matrix[_class_position(true, classes), _class_position(predicted, classes)] = cost
-    return matrix
-
-
-def _cost_score(costs: Array, estimator: Any, X: Array, y: Array, sample_weight: Array | None = None) -> float:
-    decisions = (estimator.predict_proba(X) @ costs[estimator.classes_]).argmin(axis=1)
-    return -float(np.average(costs[y, decisions], weights=sample_weight))
+CHECKED_ROWS = 20_000
+HARDLY_EVER = 0.05  # predictions of a class, for each row that has it
 
 
 def _far_from_neighbours(estimator: Any, X: Array) -> float:
@@ -63,47 +27,47 @@ def _far_from_neighbours(estimator: Any, X: Array) -> float:
     return max(2 * float(np.quantile(gaps[gaps > 0], 0.99)) if gaps.any() else 0, NEVER_FAR)
 
 
+def _far_from_centre(X: Array) -> float:
+    return max(2 * float(np.quantile(np.linalg.norm(X, axis=1), 0.99)), NEVER_FAR)
+
+
 def _extents(training: Training) -> dict[str, Extent]:
-    quantities = (each for each in training.feature_values() if each[0].kind in ("number", "date"))
-    known = {column.name: values[~np.isnan(values)] for column, values in quantities}
-    return {name: Extent.of(values) for name, values in known.items() if len(values)}
+    extents = {}
+    for column, values in training.feature_values():
+        known = values[~np.isnan(values)]
+        if column.kind in ("number", "date") and len(known):
+            extents[column.name] = Extent.of(known)
+    return extents
 
 
-def _neighbours_model(
-    build: Callable[..., TableModel],
-    training: Training,
-    X: Array,
-    priors: Array | None,
-    costs: Array | None,
-    **options: Any,
-) -> TableModel:
-    y, for_classes = training.y, training.classes is not None
-    row_weights = None if priors is None else (priors * len(y) / np.bincount(y))[y]
-    scoring = None if costs is None else partial(_cost_score, costs)
-    choice = choose(X, y, training.groups, for_classes, row_weights=row_weights, scoring=scoring, **options)
-    if choice.k > len(y):
-        raise ValueError(f"k is {choice.k}, but the table has only {len(y)} rows with a target")
-    estimator = choice.estimator(for_classes, options["device"]).fit(X, y, row_weights)
-    return build(
-        description=f"k-NN ({choice})",
-        estimator=estimator,
-        far=_far_from_neighbours(estimator, X),
-        targets=np.array(y),
-        row_weights=row_weights,
-        row_names=training.rows if training.ids is None else training.ids,
-    )
+def _neglected_classes(estimator: Any, task: Task, classes: list[str]) -> list[str]:
+    """A note on the classes that the model hardly ever predicts for its own training rows."""
+    count = len(task.y)
+    rows = np.sort(np.random.default_rng(0).permutation(count)[:CHECKED_ROWS])
+    can_leave_out = hasattr(estimator, "kneighbors") and estimator.n_neighbors < count <= CHECKED_ROWS
+    shares = class_shares(estimator, None if can_leave_out else task.X[rows], len(classes))
+    predicted = np.bincount(decide(shares, task.stakes.costs), minlength=len(classes))
+    neglected = np.flatnonzero(predicted < HARDLY_EVER * np.bincount(task.y[rows], minlength=len(classes)))
+    if not len(neglected):
+        return []
+    names = ", ".join(repr(classes[position][:40]) for position in neglected[:5]) + ", ..." * (len(neglected) > 5)
+    example = f"{classes[neglected[0]][:40]}:{classes[predicted.argmax()][:40]}=10"
+    return [
+        f"The model {'hardly ever' if predicted[neglected].any() else 'never'} predicts {names}. To find such rows, "
+        f"give --prior equal, or a cost such as --cost {shlex.quote(example)}, or rank rows by their probabilities."
+    ]
 
 
 def fit_table(
     table: Any,
     target: str,
     *,
-    model: str = "knn",
+    model: str = DEFAULT_MODEL,
     k: int | None = None,
     metric: str | None = None,
     weights: str | None = None,
-    priors: Mapping[Any, float] | str | None = None,
-    costs: Mapping[tuple[Any, Any], float] | None = None,
+    priors: Priors = None,
+    costs: Costs = None,
     task: str = "auto",
     groups: str | None = None,
     ignore: Sequence[str] = (),
@@ -114,15 +78,12 @@ def fit_table(
 
     Parameters
     ----------
-    table, target, task, groups, ignore, keep, device
+    table, target, priors, costs, task, groups, ignore, keep, device
         As for `evaluate`.
-    model : {"knn", "gaussian", "gaussian-shared", "gaussian-diagonal"}, default="knn"
+    model : {"knn", "gaussian", "gaussian-shared", "gaussian-diagonal", "linear", "baseline"}, default="knn"
+        Any that `evaluate` lists.
     k, metric, weights : optional
         Of a k-NN model. Those not given are chosen by leave-one-out scores.
-    priors : dict or "equal", optional
-        Each class's share of the rows to come. By default, its share of the table.
-    costs : dict, optional
-        The cost of each ``(true class, predicted class)``. Mistakes that are not named cost 1.
 
     Returns
     -------
@@ -135,38 +96,39 @@ def fit_table(
     >>> vicinal.fit_table(table, "age").predict({"Height": [1.75]})["prediction"].to_list()
     ['adult']
     """
-    check_choice("model", model, ("knn", *COVARIANCES))
+    check_choice("model", model, tuple(MODELS))
     if k is not None:
         check_count("k", k)
     if model != "knn" and (k or metric or weights or device != "cpu"):
         raise ValueError(f"k, metric, weights and device belong to the model 'knn', not to {model!r}")
     training = prepare(table, target, task=task, groups=groups, ignore=ignore, keep=keep)
     classes = training.classes
-    if classes is None and (model != "knn" or priors or costs):
-        raise ValueError(f"Gaussian models, priors and costs need classes, but {training.target!r} is numeric")
-    prior_list = _prior_list(priors, classes) if priors and classes else None
-    cost_matrix = _cost_matrix(costs, classes) if costs and classes else None
+    if not MODELS[model].suits(classes):
+        holds = "holds classes" if classes else "is numeric"
+        raise ValueError(f"The model {model!r} needs {'a number' if classes else 'classes'}, but {target!r} {holds}")
+    stakes = read_stakes(training, priors, costs)
     scaling = Scaling.of(training.features, training.matrix)
     X = scaling.apply(training.matrix)
-    build = partial(
-        TableModel,
+    settings = {"k": k, "metric": metric, "weights": weights}
+    rows = Task(X, training.y, training.groups, len(classes or []), stakes, device, settings)
+    fitted = MODELS[model].fit(rows)
+    table_model = TableModel(
         target=training.target,
         classes=classes,
+        description=fitted.description,
         columns=training.columns,
-        notes=training.notes,
+        notes=training.notes + (_neglected_classes(fitted.estimator, rows, classes) if classes else []),
+        estimator=fitted.estimator,
         features=training.features,
         scaling=scaling,
         decimal=training.conventions.decimal,
         missing=training.conventions.missing,
         extents=_extents(training),
-        costs=cost_matrix,
+        far=_far_from_neighbours(fitted.estimator, X) if model == "knn" else _far_from_centre(X),
+        costs=stakes.costs,
     )
     if model == "knn":
-        options = {"k": k, "metric": metric, "weights": weights, "device": device}
-        return _neighbours_model(build, training, X, prior_list, cost_matrix, **options)
-    estimator = GaussianBayesClassifier(covariance=COVARIANCES[model], priors=prior_list, costs=cost_matrix)
-    return build(
-        description=f"Gaussian, {COVARIANCES[model]} covariance",
-        estimator=estimator.fit(X, training.y),
-        far=max(2 * float(np.quantile(np.linalg.norm(X, axis=1), 0.99)), NEVER_FAR),
-    )
+        table_model.targets = np.array(training.y)
+        table_model.row_weights = stakes.row_weights(training.y)
+        table_model.row_names = training.rows if training.ids is None else training.ids
+    return table_model

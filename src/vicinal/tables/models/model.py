@@ -13,6 +13,7 @@ from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Extent, Watch, warn
 from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.incoming import encoded_batches
+from vicinal.tables.models.simple import decide
 from vicinal.tables.reading.cells import Conventions
 from vicinal.tables.reading.columns import Column
 from vicinal.tables.reading.names import distinct_names
@@ -37,7 +38,7 @@ class TableModel:
     columns : list of Column
         What was done to each column of the training table.
     notes : list of str
-        What else was done to that table.
+        What else was done to that table, and which classes the model hardly ever predicts.
     estimator : estimator
         Fitted to the scaled features, with each class as its position in `classes`.
     """
@@ -53,7 +54,7 @@ class TableModel:
     decimal: str | None
     missing: list[str] | None
     extents: dict[str, Extent]
-    far: float  # a row is far if its nearest training row is beyond this; for a Gaussian model, the rows' centre
+    far: float  # a row is far if its nearest training row is beyond this; in other models, the rows' centre
     costs: Array | None = None
     # Of each training row, in a k-NN model:
     targets: Array | None = None
@@ -82,7 +83,8 @@ class TableModel:
         Warns
         -----
         TableWarning
-            Of unseen categories, unreadable values, a changed scale, and rows far from all training rows.
+            Of unseen categories, blank or unreadable values, a changed scale, dates beyond the training range, and rows
+            far from all training rows.
         """
         return made_from(pl.concat(self.predict_batches(table, explain=explain)), path_of(table))
 
@@ -104,6 +106,8 @@ class TableModel:
     def _answer(self, X: Array, watch: Watch, explain: bool) -> list[pl.Series]:
         if self.targets is None:
             watch.see_distances(np.linalg.norm(X, axis=1))
+            if self.classes is None:
+                return [pl.Series("prediction", self.estimator.predict(X))]
             return self._decisions(self.estimator.predict_proba(X))
         # One search serves the vote, the warning and the explanation.
         distances, rows = self.estimator.kneighbors(X)
@@ -120,7 +124,7 @@ class TableModel:
         return pl.Series(name, targets) if self.classes is None else pl.Series(name, self.classes).gather(targets)
 
     def _decisions(self, shares: Array) -> list[pl.Series]:
-        winners = shares.argmax(axis=1) if self.costs is None else (shares @ self.costs).argmin(axis=1)
+        winners = decide(shares, self.costs)
         names = [f"probability_{name}" for name in self.classes or []]
         return [self._named("prediction", winners), *map(pl.Series, names, shares.T.round(12))]
 

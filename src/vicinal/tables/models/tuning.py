@@ -39,7 +39,8 @@ def _search(
     search = kind(k or MOST_NEIGHBOURS, **options)
     search.fit(X[rows], y[rows], groups[rows], None if row_weights is None else row_weights[rows])
     results = search.cv_results_
-    ks, scores = results["param_n_neighbors"], results["mean_test_score"]
+    ks = results["param_n_neighbors"]
+    scores = results["mean_test_score"]
     if k and k > ks.max():
         raise ValueError(f"k is {k}, but only {ks.max()} rows remain when one is left out with its repeats and group")
     eligible = np.flatnonzero(ks == k) if k else np.arange(len(ks))

@@ -65,5 +65,9 @@ def names_a_time(name: str, lowest: float, highest: float) -> bool:
     return bool(words & {"time", "season", "period"}) and 1500 <= lowest <= highest <= 2200
 
 
+def names_a_step_in_time(name: str) -> bool:
+    return bool({"time", "month", "week", "day", "hour", "minute"}.intersection(_words(name)))
+
+
 def names_an_origin(name: str) -> bool:
     return bool(ORIGIN.search(" ".join(_words(name))))
