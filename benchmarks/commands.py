@@ -77,6 +77,24 @@ def _evaluate(figures, folder):
             figures.add(f"`evaluate`, {rows:,} × 30", target, duration(seconds))
 
 
+def _wide(figures, folder):
+    random = np.random.default_rng(0)
+    y = np.arange(100) % 2
+    X = random.normal(size=(100, 20_000)) + 0.8 * np.outer(y, np.arange(20_000) < 200)
+    pl.DataFrame(X.round(3)).with_columns(label=y).write_csv(path := folder / "wide.csv")
+    seconds, _ = min(_run(*VICINAL, "evaluate", path, "--target", "label") for _ in range(2))  # one warms the kernels
+    figures.add("`evaluate`, 100 × 20,000", "≤ 60 s", duration(seconds))
+
+
+def _many_classes(figures, folder):
+    random = np.random.default_rng(0)
+    table = {f"c{column}": [f"v{value}" for value in random.integers(50, size=5000)] for column in range(15)}
+    table["label"] = [f"k{row % 300}" for row in range(5000)]
+    pl.DataFrame(table).write_csv(path := folder / "classes.csv")
+    _, peak = _run(*VICINAL, "evaluate", path, "--target", "label")
+    figures.add("`evaluate`, peak memory on 300 classes and 750 features", "≤ 2 GB", f"{peak / 1e6:.0f} MB")
+
+
 def _peer_model(training, estimator):
     frame = pd.read_csv(training)
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
@@ -121,6 +139,8 @@ def commands(options):
         parts = {
             "accuracy": partial(_accuracy, figures, options.data),
             "evaluate": partial(_evaluate, figures, Path(folder)),
+            "wide": partial(_wide, figures, Path(folder)),
+            "classes": partial(_many_classes, figures, Path(folder)),
             "predict": partial(_predict, figures, table, Path(folder)),
             "help": partial(_help, figures),
         }

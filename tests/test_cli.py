@@ -52,6 +52,15 @@ def test_text_stays_text_in_terminal_and_report(flowers, random, target, picture
     assert ("Confusion matrix" in page) == (target == "kind")
 
 
+def test_evaluate_takes_time_priors_and_costs(flowers):
+    flowers.with_columns(batch=pl.int_range(60) // 6).write_csv("dated.csv")
+    command = "evaluate dated.csv -t kind --time batch --prior rose=0.8 --prior tulip=0.2 --cost tulip:rose=3"
+    found = json.loads(run(f"{command} --json --report page.html").stdout)
+    assert (found["forecast"]["column"], found["forecast"]["start"], found["held_out"]) == ("batch", "6", 24)
+    assert found["models"]["baseline"]["cost"]["value"] == pytest.approx(0.2 * 3)
+    assert "not for later values of &#39;batch&#39;" in Path("page.html").read_text("utf-8")
+
+
 def test_fit_then_predict(flowers):
     command = (
         "fit flowers.csv -t kind -o m -k 3 --metric manhattan --prior rose=0.9 --prior tulip=0.1 --cost tulip:rose=4"
@@ -121,6 +130,9 @@ def test_search_maps_arrays(random, monkeypatch):
         ("evaluate flowers.csv -t kind --report nowhere/page.html", "Cannot write nowhere"),
         ("evaluate flowers.csv -t kind --encoding klingon", "Unknown encoding"),
         ("evaluate flowers.csv -t kind --device abacus", "abacus"),
+        ("evaluate flowers.csv -t kind --time length --no-time", "either --time or --no-time"),
+        ("evaluate flowers.csv -t length --prior equal", "need classes"),
+        ("evaluate flowers.csv -t kind --first-row 9 --last-row 3", "cannot be above the first"),
         ("fit roses.csv -t kind -o flowers.model", "only one class"),
         ("fit flowers.csv -t kind -o link.csv", "also an input"),
         ("fit flowers.csv -t kind -o roses.csv", "would replace the data"),

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import vicinal
 
 pytestmark = pytest.mark.filterwarnings("error::vicinal.TableWarning")
-MODELS = "knn", "gaussian", "gaussian-shared", "gaussian-diagonal"
+MODELS = "knn", "gaussian", "gaussian-shared", "gaussian-diagonal", "baseline"
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +60,25 @@ def test_agrees_with_scikit_learn(people, target, priors):
             (theirs == name).sum(axis=1) / ((train[target] == name).sum() if priors else 1) for name in ("yes", "no")
         )
         np.testing.assert_allclose(fitted.predict(test)["probability_yes"], yes / (yes + no), atol=1e-11)
+
+
+def test_linear_model_and_mean_can_be_fitted_and_saved(people, tmp_path):
+    design = np.c_[people["income"], people["home"].to_dummies()]
+    expected = {
+        "linear": design @ np.linalg.lstsq(design, people["age"].to_numpy())[0],
+        "baseline": people["age"].mean(),
+    }
+    for name, predictions in expected.items():
+        vicinal.save(vicinal.fit_table(people, "age", model=name, ignore=["buys"]), tmp_path / "model")
+        np.testing.assert_allclose(vicinal.load(tmp_path / "model").predict(people)["prediction"], predictions, 1e-4)
+
+
+@pytest.mark.parametrize("options", [{"k": 40, "weights": "distance"}, {"model": "gaussian-shared"}])
+def test_fit_says_when_a_class_is_never_predicted(random, options):
+    table = dict(zip("abc", random.normal(size=(3, 300)), strict=True)) | {"y": ["bad"] * 15 + ["good"] * 285}
+    (note,) = vicinal.fit_table(table, "y", **options).notes
+    assert "never predicts 'bad'" in note and "--cost bad:good=10" in note
+    assert vicinal.fit_table(table, "y", priors="equal", **options).notes == []
 
 
 def test_case_spaces_and_order_do_not_matter(people, model):
@@ -244,6 +263,8 @@ def test_input_columns_are_never_replaced(people, model):
         ({"k": 500}, "k is 500"),
         ({"metric": "euclidian"}, "Did you mean 'euclidean'"),
         ({"model": "gaussian", "k": 3}, "belong to the model 'knn'"),
+        ({"model": "linear"}, "'linear' needs a number, but 'buys' holds classes"),
+        ({"model": "forest"}, "'gaussian-shared'"),
         ({"task": "number"}, "holds 'no' in row 1"),
         ({"ignore": ["buys"]}, "cannot also be ignored"),
     ],

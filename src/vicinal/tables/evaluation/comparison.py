@@ -71,7 +71,8 @@ class Comparison:
         _, here, there = np.intersect1d(self.rows, other.rows, return_indices=True)
         rises = self.misses[self.best][here] - other.misses[other.best][there]
         rise = scores.mean(rises, self.clusters[here]) if len(rises) > 1 else ZERO
-        is_real = own.exceeds(theirs) or rise.exceeds(ZERO)
+        errors = 2 if own.value > 1.5 * theirs.value else 3  # to overlook a large rise does more harm
+        is_real = own.exceeds(theirs, errors) or rise.exceeds(ZERO, errors)
         matters = other.unexplained(own.value) - other.unexplained(theirs.value) > 0.02
         return is_real and own.value > 1.2 * theirs.value and matters
 

@@ -40,8 +40,9 @@ def estimate(training: Training, X: Array, rows: Array, seed: int) -> BayesError
     if copy_numbers(X, groups).max() + 1 < len(np.unique(groups)):
         # The estimate would join the groups that have equal rows. A little noise parts them, and changes no error.
         X = X + np.random.default_rng(seed).normal(0, 1e-6, X.shape)
-    labels = np.array(training.classes, object)[training.y[rows]]  # as text, each would take the longest one's room
-    return estimate_bayes_error(X, labels, groups, seed)
+    # Cautions name classes. Long names are cut, and numbered so that they stay distinct.
+    names = [name if len(name) <= 60 else f"{name[:60]}... {at + 1}" for at, name in enumerate(training.classes or [])]
+    return estimate_bayes_error(X, np.array(names, object)[training.y[rows]], groups, seed)
 
 
 def at_most_reached(found: BayesErrorEstimate, comparisons: list[Comparison]) -> BayesErrorEstimate:

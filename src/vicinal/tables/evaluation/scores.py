@@ -33,9 +33,10 @@ class Interval:
     def within(self, low: float, high: float = np.inf) -> "Interval":
         return Interval(min(max(self.value, low), high), max(self.low, low), min(self.high, high))
 
-    def exceeds(self, other: "Interval") -> bool:
-        """Whether by about three standard errors, if the two were measured independently."""
-        return bool(self.value - other.value > 1.5 * np.hypot(self.value - self.low, other.high - other.value))
+    def exceeds(self, other: "Interval", standard_errors: float) -> bool:
+        """If the two were measured independently."""
+        error = np.hypot(self.value - self.low, other.high - other.value) / 2
+        return bool(self.value - other.value > standard_errors * error)
 
 
 def format_number(value: float) -> str:
