@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import time
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -161,3 +162,46 @@ def test_a_lazy_answer_outlives_its_index_and_then_frees_it(client, X):
     assert_array_equal(rows.compute(), vicinal.Index(X).query(X, 3)[1] + 1)
     del rows
     assert any(shards_held() == 0 for _ in range(50))
+
+
+def test_a_worker_short_of_memory_builds_no_shard_twice(client, random):
+    def set_memory(dask_worker, share):
+        dask_worker.monitor.get_process_memory = lambda: share * dask_worker.memory_manager.memory_limit
+
+    def spill_and_read_back(dask_worker):
+        """Whether each shard's rows are in a file, and whether its index is the very one that it had."""
+        keys = [key for key in dask_worker.data if "vicinal-shard" in str(key)]
+        marks = {key: vars(dask_worker.data[key].index).setdefault("mark", key) for key in keys}
+        gc.collect()
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+        shards = {key: dask_worker.data[key] for key in keys}
+        return [
+            (shard.mapping is not None, vars(shard.index).get("mark") == marks[key]) for key, shard in shards.items()
+        ]
+
+    def files(dask_worker):
+        gc.collect()
+        return len(list(Path(dask_worker.local_directory).glob("vicinal-*")))
+
+    def everywhere(function):
+        return sorted(item for found in client.run(function).values() for item in found)
+
+    X = random.normal(size=(2000, 24))
+    expected = vicinal.Index(X).query(X[:20], 3)
+    client.run(set_memory, share=0.65)
+    indexes = [vicinal.dask.Index(da.from_array(X, (1000, -1)), algorithm=name) for name in ("brute", "kd_tree")]
+    assert everywhere(spill_and_read_back) == [(False, True)] * 2 + [(True, True)] * 2
+    for index in indexes:
+        assert_array_equal(dask.compute(*index.query(X[:20], 3)), expected)
+    assert [len(shard.index) for shard in client.gather(indexes[0]._shards)] == [1000, 1000]  # they can still travel
+
+    # Paused workers give their shards up, or they could never resume.
+    client.run(set_memory, share=0.85)
+    deadline = time.monotonic() + 60
+    while everywhere(spill_and_read_back) != [(False, False)] * 4:
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    client.run(set_memory, share=0.1)
+    assert_array_equal(dask.compute(*indexes[0].query(X[:20], 3)), expected)
+    assert sum(client.run(files).values()) == 0

@@ -1,7 +1,6 @@
 """An index of one in-memory index for each chunk."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -15,6 +14,7 @@ from distributed import futures_of
 
 import vicinal.index
 from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
+from vicinal.dask.shards import Shard, build_shard
 from vicinal.inputs import as_table, rows_numbered_from, unwrapped
 from vicinal.measure import MetricLike, Parameters, check_parameters, moments_of
 from vicinal.metrics.moments import estimated_parameters
@@ -28,26 +28,10 @@ BLOCK_QUERIES = 8192
 Found = tuple[Array, ...]  # tables of distances, of rows and, for estimators, of those rows' targets
 
 
-@dataclass
-class _Shard:
-    index: vicinal.index.Index
-    first_row: int
-    targets: Array | None
-    size: int
-
-    def __sizeof__(self) -> int:
-        """Tells the scheduler that queries are cheaper to move."""
-        return self.size
-
-
-def _build_shard(rows: Array, targets: Array | None, first_row: int, options: dict[str, Any]) -> _Shard:
-    with rows_numbered_from(first_row):
-        return _Shard(vicinal.index.Index(rows, **options), first_row, targets, rows.nbytes * 3 // 2)
-
-
-def _search_shard(shard: _Shard, queries: Array, first_query: int, k: int) -> Found:
+def _search_shard(shard: Shard, queries: Array, first_query: int, k: int) -> Found:
     with rows_numbered_from(first_query):
         distances, rows = shard.index.query(queries, min(k, len(shard.index)))
+    shard.release_pages()
     return distances, rows + shard.first_row, *([] if shard.targets is None else [shard.targets[rows]])
 
 
@@ -107,14 +91,14 @@ def _built_shards(table: Any, targets: Any, options: dict[str, Any]) -> list[Any
     chunks = filled_chunks(table)
     own_targets = [None] * len(chunks) if targets is None else [chunk for _, chunk in filled_chunks(targets)]
     shared = dask.delayed(options, traverse=False)
-    build, name = dask.delayed(_build_shard), f"{SHARD_TASK}-{uuid4().hex}"
+    build, name = dask.delayed(build_shard), f"{SHARD_TASK}-{uuid4().hex}"
     plans = [
         build(chunk, own, span.start, shared, dask_key_name=f"{name}-{span.start}")
         for (span, chunk), own in zip(chunks, own_targets, strict=True)
     ]
     keep_shards_in_place()
     shards = dask.persist(*plans)
-    dask.compute(*(dask.delayed(attrgetter("size"))(shard) for shard in shards))  # bad rows raise here
+    dask.compute(*(dask.delayed(attrgetter("first_row"))(shard) for shard in shards))  # bad rows raise here
     # A task that is given the future itself keeps it alive, so that a lazy answer can outlive its index.
     return [next(iter(futures_of(shard)), shard) for shard in shards]
 
