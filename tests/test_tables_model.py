@@ -96,7 +96,7 @@ def test_batches_keep_every_row_in_order(people, model, tmp_path, monkeypatch):
 
 
 def test_new_file_may_write_numbers_another_way(people, model, tmp_path):
-    people.write_csv(tmp_path / "new.csv", separator=";", decimal_comma=True)
+    (tmp_path / "new.csv").write_text(people.write_csv(separator=";").replace(".", ","))
     assert_frame_equal(model.predict(tmp_path / "new.csv")[:, -3:], model.predict(people)[:, -3:])
 
 

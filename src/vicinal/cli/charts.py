@@ -58,20 +58,23 @@ def _models(evaluation: Evaluation, ax: Axes) -> None:
 
 
 def _choice_of_k(evaluation: Evaluation, ax: Axes) -> None:
-    choice, search = evaluation.choice, copy.copy(evaluation.choice.search)
-    search.n_neighbors_, search.best_index_ = choice.k, choice.position  # a tie may have gone another way
+    search = copy.copy(evaluation.choice.search)
+    search.n_neighbors_ = evaluation.choice.k  # a tie may have gone another way
+    search.best_index_ = evaluation.choice.position
     error_against_k(search, ax=ax)
 
 
 def _map_of_rows(evaluation: Evaluation, ax: Axes) -> None:
     rows = _sample(evaluation.rows)
     padded = np.c_[evaluation.features[rows], np.zeros(len(rows))]  # a lone column still makes a plane
-    (across, up), targets = PCA(2, random_state=0).fit_transform(padded).T, evaluation.targets[rows]
+    across, up = PCA(2, random_state=0).fit_transform(padded).T
+    targets = evaluation.targets[rows]
     if not evaluation.classes:
         dots = ax.scatter(across, up, c=targets, s=10, linewidths=0)
         ax.figure.colorbar(dots, label=_label(evaluation.target))
     else:
-        names, largest = list(evaluation.classes), np.argsort(-np.bincount(targets), kind="stable")[:MOST_COLOURS]
+        names = list(evaluation.classes)
+        largest = np.argsort(-np.bincount(targets), kind="stable")[:MOST_COLOURS]
         others = ~np.isin(targets, largest)
         ax.scatter(across[others], up[others], s=10, linewidths=0, color="0.8")
         for position in np.sort(largest):
@@ -91,7 +94,8 @@ def _predicted_against_true(evaluation: Evaluation, ax: Axes) -> None:
 def _svg(draw: Callable[[Evaluation, Axes], None], evaluation: Evaluation) -> bytes:
     with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure, file = Figure(figsize=(5.4, 3.6), layout="constrained"), io.BytesIO()
+        figure = Figure(figsize=(5.4, 3.6), layout="constrained")
+        file = io.BytesIO()
         draw(evaluation, figure.add_subplot())
         figure.savefig(file, format="svg", metadata={"Date": None})
     return file.getvalue()

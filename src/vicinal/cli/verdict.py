@@ -68,9 +68,10 @@ def verdict(evaluation: Evaluation) -> str:
     sentences = list(_about_best(evaluation))
     if evaluation.classes:
         sentences += _about_rare_class(evaluation)
+    sentences += _about_panel(evaluation)
     if evaluation.forecast:
         random_score = format_score(evaluation.measure, evaluation.forecast.random_score.value)
         sentences.append(f"That is on later rows, by {evaluation.forecast.column!r}; random folds give {random_score}.")
     if evaluation.leak:
         sentences.append(f"But {evaluation.leak.summary[0].lower()}{evaluation.leak.summary[1:]}")
-    return " ".join([*sentences, *_about_panel(evaluation)])
+    return " ".join(sentences)

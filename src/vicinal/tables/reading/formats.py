@@ -143,7 +143,7 @@ class TextFile:
     def _cells(self) -> Iterator[pl.DataFrame]:
         with self._open() as file:
             list(islice(split_rows(file, self.separator), self.layout.first_row))
-            while text := file.read(BLOCK_BYTES) + file.readline():
+            for text in iter(lambda: file.read(BLOCK_BYTES) + file.readline(), ""):
                 frame = self._parse(text, file)
                 if "'" in text and re.search(f"'{FORMULA}", text):
                     frame = frame.select(pl.all().str.replace(f"^'({FORMULA})", "${1}"))
@@ -211,8 +211,8 @@ def as_polars(frame: Any) -> pl.DataFrame:
         column = column.dt.total_seconds() if column.dtype.kind == "m" else column
         if column.dtype.kind in "iu" and column.hasnans:  # as floats, long IDs would lose their last digits
             return pl.Series(name, column.to_numpy(object, na_value=None).tolist())
-        if column.dtype.kind in "fiu" and (values := column.to_numpy()).dtype.kind in "fiu":
-            return pl.Series(name, values, nan_to_null=True)
+        if column.dtype.kind in "fiu" and column.to_numpy().dtype.kind in "fiu":
+            return pl.Series(name, column.to_numpy(), nan_to_null=True)
         return pl.Series(name, column.astype("string").to_numpy(object, na_value=None).tolist(), pl.String)
 
     names = distinct_names(map(str, frame.columns))
