@@ -15,6 +15,7 @@ MODULES = {
     "metrics": ["dense_metrics", "set_metrics", "sparse_metrics", "pairwise"],
     "estimators": ["estimators", "choosing_k"],
     "bayes": ["bayes_error", "gaussian_models"],
+    "bayes_models": ["bayes_models"],
     "wide": ["wide"],
     "commands": ["commands"],
     "large": ["mapped", "growth", "cluster"],

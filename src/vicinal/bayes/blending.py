@@ -31,7 +31,8 @@ def blend(members: list[Array], labels: Array) -> Blend:
         return np.exp(log_normalised(np.tensordot(powers, logs, 1).T).T)
 
     def loss(parameters: Array) -> tuple[float, Array]:
-        posteriors, noise = product(parameters[:-1]), parameters[-1] ** 2
+        posteriors = product(parameters[:-1])
+        noise = parameters[-1] ** 2
         own = posteriors[labels, rows]
         likelihoods = (1 - noise) * own + noise * shares[labels]
         slopes = (own_logs - np.einsum("mcr,cr->mr", logs, posteriors)) @ ((1 - noise) * own / likelihoods)
@@ -42,14 +43,16 @@ def blend(members: list[Array], labels: Array) -> Blend:
     start = [*[1 / len(members)] * len(members), 0, 0.1]
     bounds = [*[(0, 20)] * len(members), (-5, 5), (1e-3, 1)]
     fitted = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}).x
-    powers, noise = fitted[:-1], fitted[-1] ** 2
+    powers = fitted[:-1]
+    noise = fitted[-1] ** 2
     posteriors = (1 - noise) * product(powers).T + noise * shares
     return Blend(posteriors, float(np.log(posteriors[rows, labels]).sum()))
 
 
 def best_members(candidates: list[Array], labels: Array, repeats: float) -> list[int]:
     """Add the most helpful candidate for as long as one helps. `repeats` rows are one row's worth of evidence."""
-    chosen, best = list[int](), -np.inf
+    chosen: list[int] = []
+    best = -np.inf
     while len(chosen) < min(MOST_MEMBERS, len(candidates)):
         likelihoods = {
             place: blend([candidates[member] for member in [*chosen, place]], labels).log_likelihood
@@ -59,5 +62,6 @@ def best_members(candidates: list[Array], labels: Array, repeats: float) -> list
         winner = max(likelihoods, key=likelihoods.__getitem__)
         if likelihoods[winner] < best + WORTH_A_MEMBER * repeats:
             break
-        chosen, best = [*chosen, winner], likelihoods[winner]
+        chosen.append(winner)
+        best = likelihoods[winner]
     return chosen

@@ -1,4 +1,9 @@
-"""A classifier whose classes are mixtures of normal distributions, all fitted in one run of EM."""
+"""A classifier whose classes are mixtures of normal distributions, all fitted in one run of EM.
+
+The mixtures are fitted hundreds of times to few rows, where scikit-learn's checks and loops over components dominate.
+Its `GaussianMixture` makes the whole Bayes-error estimate over twice as slow, and its `KMeans` up to a quarter slower,
+for the same accuracy: see benchmarks/bayes_models.py.
+"""
 
 import numpy as np
 
@@ -13,7 +18,8 @@ RIDGE = 1e-6  # the columns have variance 1
 def _clusters(rows: Array, count: int, random: np.random.Generator) -> Array:
     """Memberships of shape (count, rows), by k-means from greedily spread seeds."""
     norms = np.vecdot(rows, rows)
-    nearest, seeds = np.full(len(rows), 4 * norms.max() + 1), list[int]()
+    nearest = np.full(len(rows), 4 * norms.max() + 1)
+    seeds = []
     for _ in range(count):
         chances = np.maximum(nearest, 1e-12)
         tried = random.choice(len(rows), 4, p=chances / chances.sum())
@@ -39,7 +45,8 @@ def mixture_scores(
 
     A component's log density is linear in the rows' features: their values, and for its own covariance their products.
     """
-    width, scatter = X.shape[1], X.T @ X
+    width = X.shape[1]
+    scatter = X.T @ X
     classes = [X[labels == label] for label in range(labels.max() + 1)]
     members = [_clusters(rows, min(components, len(rows) // ROWS_PER_COMPONENT + 1), random) for rows in classes]
     ends = np.cumsum([len(own) for own in members])

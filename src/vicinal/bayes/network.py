@@ -1,4 +1,8 @@
-"""A small neural network, whose penalty switches off the columns that it does not need."""
+"""A small neural network, whose penalty switches off the columns that it does not need.
+
+With scikit-learn's `MLPClassifier` in its place, the whole Bayes-error estimate is as accurate, and takes 1.4 times as
+long on average: see benchmarks/bayes_models.py.
+"""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,12 +22,12 @@ def _inputs(rows: Array) -> Array:
 def network_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator, sparsity: float) -> Array:
     """Log posteriors for the queries, from one hidden layer of tanh units."""
     inputs = _inputs(X)
-    (width, count), classes = inputs.shape, labels.max() + 1
+    width, count = inputs.shape
+    classes = labels.max() + 1
     truth = np.eye(classes, dtype=np.float32)[:, labels].copy()
 
     def layers(parameters: Array) -> tuple[Array, Array, Array]:
-        flat = parameters.astype(np.float32)
-        first, second, biases = flat[: UNITS * width], flat[UNITS * width : -classes], flat[-classes:]
+        first, second, biases = np.split(parameters.astype(np.float32), [UNITS * width, len(parameters) - classes])
         return first.reshape(UNITS, width), second.reshape(classes, UNITS), biases[:, None]
 
     def loss(parameters: Array) -> tuple[float, Array]:
