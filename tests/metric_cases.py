@@ -35,11 +35,16 @@ CASES = {
         TREES,
     ),
     **dict.fromkeys(["canberra", "hamming"], BALLS),
-    **dict.fromkeys(["braycurtis", "nan_euclidean", "minkowski fractional"], BRUTE),
-    **dict.fromkeys([f"{name} sparse" for name in ("cosine", "euclidean", "manhattan", "jaccard")], BRUTE),
+    **dict.fromkeys(["braycurtis", "nan_euclidean", "minkowski fractional", "inner_product"], BRUTE),
+    **dict.fromkeys(
+        [f"{name} sparse" for name in ("cosine", "euclidean", "manhattan", "jaccard", "inner_product")], BRUTE
+    ),
+    "euclidean periodic": TREES,
+    "minkowski periodic": ("brute", "kd_tree"),
     **SETS,
 }
 POWERS = {"low": [1.5, 1.2], "mid": [3, 2.5, 4], "high": [7, 200, 33.3], "weighted": [3], "fractional": [0.5, 0.3]}
+POWERS["periodic"] = [3]
 
 
 def _shares(rows):
@@ -93,6 +98,7 @@ FORMULAS = {
     "canberra": lambda x, y: np.where(x == y, 0, np.abs(x - y) / (np.abs(x) + np.abs(y))).sum(-1),
     "braycurtis": lambda x, y: np.where((x == y).all(-1), 0, np.abs(x - y).sum(-1) / np.abs(x + y).sum(-1)),
     "hamming": lambda x, y: (x != y).mean(-1),
+    "inner_product": lambda x, y: -(x * y).sum(-1),
     "nan_euclidean": _nan_euclidean,
 }
 ABSOLUTE = {"cosine": 1e-14, "correlation": 1e-14, "bhattacharyya": 1e-14, "hellinger": 1e-18, "haversine": 1e-18}
@@ -102,6 +108,13 @@ def by_formula(metric, Q, X, parameters):
     Q, X = (rows.toarray() if sparse.issparse(rows) else rows for rows in (Q, X))
     if metric in SETS:
         return np.nan_to_num(cdist(Q != 0, X != 0, "hamming" if metric == "matching" else metric))
+    if "boxsize" in parameters:
+        box, rest = parameters["boxsize"], {name: value for name, value in parameters.items() if name != "boxsize"}
+        with np.errstate(all="ignore"):
+            Q, X = (np.where((box > 0) & ((rows < 0) | (rows > box)), rows % box, rows) for rows in (Q, X))
+        Q, X = Q.astype(np.longdouble)[:, None], X.astype(np.longdouble)
+        shortest = np.minimum(np.abs(Q - X), np.minimum(box - Q + X, box - X + Q))
+        return FORMULAS[metric](np.where(box > 0, shortest, Q - X), 0, **rest)
     with np.errstate(all="ignore"):
         return FORMULAS[metric](Q.astype(np.longdouble)[:, None], X.astype(np.longdouble), **parameters).astype(float)
 
@@ -130,6 +143,8 @@ def draw_case(random, case, dtypes):
     elif metric == "mahalanobis":
         mixing = random.normal(size=(width, 3 * width))
         parameters = {"VI": mixing @ mixing.T / width}
+    if variant == "periodic":
+        parameters["boxsize"] = np.abs(tables[0]).max(axis=0) * random.choice([0, 0.4, 1, 1, 1.5], width)
     return metric, parameters, *tables
 
 
@@ -140,7 +155,11 @@ def check_metric_case(case, seed, dtypes=(np.float64,)):
     table = pairwise_distances(Q, X, metric, parameters)
     expected = by_formula(metric, Q[:3], X[:300], parameters)
     # Below 1e-300 or so, float64 itself runs out of digits.
-    np.testing.assert_allclose(table[:3, :300], expected, rtol=1e-12, atol=ABSOLUTE.get(metric, 1e-300))
+    if metric == "inner_product":  # its terms can cancel
+        sizes = -by_formula(metric, abs(Q[:3].astype(float)), abs(X[:300].astype(float)), parameters)
+        assert (np.abs(table[:3, :300] - expected) <= 1e-12 * sizes + 1e-300).all()
+    else:
+        np.testing.assert_allclose(table[:3, :300], np.float64(expected), rtol=1e-12, atol=ABSOLUTE.get(metric, 1e-300))
     options = {"algorithm": str(random.choice(CASES[case])), "n_jobs": int(random.choice([1, 3]))}
     index = Index(X, metric, metric_params=parameters, **options)
     if X.shape[0] <= 700 and random.random() < 0.3:

@@ -22,29 +22,56 @@ def euclidean(Q, X):
     return np.array(table)
 
 
-def ranked(table, own_rows=False):
-    """Each query's distances and rows, by distance and then by row."""
-    rows = np.argsort(table, axis=1, kind="stable")
-    if own_rows:
-        rows = rows[rows != np.arange(len(table))[:, None]].reshape(len(table), -1)
-    return np.take_along_axis(table, rows, axis=1), rows
+def ranked(table, is_seen):
+    """Each query's distances and rows, by distance and then by row, and which it sees. Those come first."""
+    rows = np.lexsort((table, ~is_seen))
+    return np.take_along_axis(table, rows, axis=1), rows, np.take_along_axis(is_seen, rows, axis=1)
 
 
-def check_nearest(index, Q, k, table):
-    distances, rows = ranked(table, Q is None)
-    found = index.query(Q, k)
+def seen(table, Q, where=None, exclude=None):
+    is_seen = np.ones(table.shape, bool) & (True if where is None else where)
+    if Q is None:
+        np.fill_diagonal(is_seen, False)
+    for query, rows in enumerate(() if exclude is None else exclude):
+        is_seen[query, rows] = False
+    return is_seen
+
+
+def check_nearest(index, Q, k, table, **selection):
+    distances, rows, _ = ranked(table, seen(table, Q, **selection))
+    found = index.query(Q, k, **selection)
     assert_array_equal(found[1], rows[:, :k])
     assert_array_equal(found[0], distances[:, :k])
 
 
-def check_radius(index, Q, r, table):
-    distances, rows = ranked(table, Q is None)
-    within = distances <= np.reshape(r, (-1, 1))
-    found = index.query_radius(Q, r)
-    assert_array_equal(index.count(Q, r), within.sum(axis=1))
+def check_radius(index, Q, r, table, k=None, **selection):
+    distances, rows, is_seen = ranked(table, seen(table, Q, **selection))
+    within = is_seen & (distances <= np.reshape(r, (-1, 1)))
+    assert_array_equal(index.count(Q, r, **selection), within.sum(axis=1))
+    within[:, k or table.shape[1] :] = False
+    found = index.query_radius(Q, r, k, **selection)
     assert_array_equal(found.offsets, np.append(0, np.cumsum(within.sum(axis=1))))
     assert_array_equal(found.rows, rows[within])
     assert_array_equal(found.distances, distances[within])
+
+
+def check_pairs(index, r, table):
+    distances, pairs = index.pairs(r)
+    assert_array_equal(pairs, np.argwhere(np.triu(table <= r, 1)))
+    assert_array_equal(distances, table[*pairs.T])
+
+
+def draw_selection(random, table):
+    size = table.shape[1]
+    selection = {}
+    if random.random() < 0.25:
+        selection["where"] = (
+            random.random(size) if random.random() < 0.7 else table[0].argsort().argsort() / size
+        ) >= (random.choice([0.05, 0.5, 0.98]))
+    if random.random() < 0.2:
+        nearest = np.argsort(table, axis=1)[:, :40]
+        selection["exclude"] = [random.permutation(rows)[: random.integers(41)] for rows in nearest]
+    return selection
 
 
 def _shell(random, shape):
@@ -93,21 +120,28 @@ def draw_data(random, dtypes=(np.float64, np.float32, np.uint8)):
     width, queries = int(random.choice([1, 2, 3, 5, 8, 9, 16, 21, 70])), int(random.choice([1, 5, 40]))
     table = DATA[random.choice(list(DATA))](random, (count + queries, width)).astype(float)
     dtype = dtypes[random.integers(len(dtypes))]
-    if dtype is np.uint8:
-        table = np.abs(table * 20) % 256
-    table = np.clip(table, -1e38, 1e38).astype(dtype) if dtype is not np.float64 else table
+    if dtype in (np.uint8, np.int8):
+        table = np.abs(table * 20) % 256 + np.iinfo(dtype).min
+    largest = 6e4 if dtype is np.float16 else 1e38
+    table = np.clip(table, -largest, largest).astype(dtype) if dtype is not np.float64 else table
     X, Q = table[:count], table[count:]
-    return X, [Q, Q, X[:queries], Q + 1e6 * (random.random() - 0.5)][random.integers(4)]
+    return X, [Q, Q, X[:queries], Q.astype(float) + 1e6 * (random.random() - 0.5)][random.integers(4)]
 
 
 def check_collectors(random, index, Q, table):
-    """One of the collectors, with a radius that some distances equal."""
-    most = table.shape[1] - (Q is None)
+    """One of the collectors, with a radius that some distances equal. Mostly the rows are arranged first."""
+    if random.random() < 0.8:
+        assert index.algorithm in ("brute", "kd_tree", "ball_tree")
+    selection = draw_selection(random, table)
+    most = seen(table, Q, **selection).sum(axis=1).min()
     if most and random.random() < 0.6:
-        check_nearest(index, Q, min(most, int(random.choice([1, 2, 10, 31, 33, 100, most]))), table)
-    else:
-        radii = np.sort(table, axis=1)[:, random.integers(min(table.shape[1], random.choice([3, 50, 10_000])))]
-        check_radius(index, Q, [radii, radii[0], 0][random.integers(3)], table)
+        k = min(most, int(random.choice([1, 2, 10, 31, 33, 100, most])))
+        return check_nearest(index, Q, k, table, **selection)
+    radii = np.sort(table, axis=1)[:, random.integers(min(table.shape[1], random.choice([3, 50, 10_000])))]
+    r, k = [radii, radii[0], 0][random.integers(3)], [None, None, 1, 20][random.integers(4)]
+    check_radius(index, Q, r, table, k, **selection)
+    if Q is None:
+        check_pairs(index, radii[0], table)
 
 
 def check_euclidean_case(seed, algorithms=("brute", "kd_tree", "ball_tree", "auto"), **drawing):
@@ -123,18 +157,22 @@ def check_euclidean_case(seed, algorithms=("brute", "kd_tree", "ball_tree", "aut
         check_collectors(random, index, Q, euclidean(Q, X))
 
 
-def instruction_sets():
-    """The environment that selects each instruction set that this machine can run."""
-    from vicinal.runtime.target import HAS_AVX2, HAS_AVX512, HAS_VNNI
+def check_nearest_case(seed, algorithm, in_halves):
+    """Compiles as little as will exercise an algorithm."""
+    from vicinal import Index
 
-    narrowed = {
-        "AVX-512": (HAS_AVX512, "skylake-avx512", "+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl"),
-        "AVX2": (HAS_AVX2, "haswell", "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"),
-        "portable": (True, "generic", ""),
-    }
-    sets = {
-        name: {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-        for name, (runs, cpu, features) in narrowed.items()
-        if runs
-    }
-    return ({"AVX-512 VNNI": {}} if HAS_VNNI else {}) | sets
+    random = np.random.default_rng(seed)
+    X, Q = draw_data(random, [np.float16 if in_halves else np.float32])
+    index = Index(X, algorithm=algorithm)
+    assert index.algorithm == algorithm
+    check_nearest(index, Q, min(len(X), int(random.choice([1, 10, 100]))), euclidean(Q, X))
+
+
+def instruction_sets():
+    """The environment that selects each instruction tier, and whether this machine can run it."""
+    from numba.core.codegen import get_host_cpu_features
+
+    from vicinal.runtime.target import TIERS, settings_for
+
+    features = set(get_host_cpu_features().split(","))
+    return {tier.name: (settings_for(tier), all(f"+{name}" in features for name in tier.features)) for tier in TIERS}

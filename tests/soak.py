@@ -7,10 +7,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from histories import KINDS, check_history
 from metric_cases import CASES, check_metric_case
 from oracle import check_euclidean_case, instruction_sets
 
-DTYPES = np.float64, np.float32, np.uint8
+DTYPES = np.float64, np.float32, np.uint8, np.float16, np.int8
 
 
 def soak(first, last):
@@ -20,9 +21,11 @@ def soak(first, last):
         number = seed // 2 % len(names)
         try:
             if seed % 2:
-                check_metric_case(names[number], seed, [DTYPES[(number + first) % 3]])
+                check_metric_case(names[number], seed, [DTYPES[(number + first) % len(DTYPES)]])
+            elif seed % 200 == 0:
+                check_history(list(KINDS)[seed // 200 % len(KINDS)], seed)
             else:
-                check_euclidean_case(seed)
+                check_euclidean_case(seed, dtypes=DTYPES)
         except Exception as error:
             error.add_note(f"Seed {seed}, {names[number] if seed % 2 else 'euclidean'}")
             raise
@@ -35,8 +38,8 @@ def main():
     arguments = parser.parse_args()
     if arguments.first is not None:
         return soak(arguments.first, arguments.first + arguments.cases)
-    sets = instruction_sets()
-    share = -(-arguments.cases // len(sets)) // 3 * 3 + 4  # one more than a multiple of 3, so that the dtypes rotate
+    sets = {name: settings for name, (settings, can_run) in instruction_sets().items() if can_run}
+    share = -(-arguments.cases // len(sets)) // 5 * 5 + 6  # one more than a multiple of 5, so that the dtypes rotate
 
     def start(number, name):
         command = [sys.executable, __file__, str(share), "--first", str(1000 + number * share)]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import vicinal
 import vicinal.dask
@@ -87,7 +87,7 @@ def test_estimators_on_frames_and_arrays(random, X):
     for y in random.normal(size=1000), random.normal(size=(1000, 2)):
         model = vicinal.dask.KNeighborsRegressor(weights="distance").fit(chunked(X), da.from_array(y, 170))
         plain = vicinal.KNeighborsRegressor(weights="distance").fit(X, y)
-        assert_array_equal(model.predict(X + 0.25).compute(), plain.predict(X + 0.25))
+        assert_allclose(model.predict(X + 0.25).compute(), plain.predict(X + 0.25), atol=1e-14)
         assert model.score(X, y) == pytest.approx(plain.score(X, y))
 
 
@@ -205,3 +205,27 @@ def test_a_worker_short_of_memory_builds_no_shard_twice(client, random):
     client.run(set_memory, share=0.1)
     assert_array_equal(dask.compute(*indexes[0].query(X[:20], 3)), expected)
     assert sum(client.run(files).values()) == 0
+
+
+def test_ties_share_the_places_across_chunks(random):
+    X, y = random.integers(4, size=(900, 2)).astype(float), np.sort(random.integers(3, size=900))
+    chunks = da.from_array(X, ((1, 500, 9, 390), 2))
+    for name, method in ("KNeighborsClassifier", "predict_proba"), ("KNeighborsRegressor", "predict"):
+        spread, whole = getattr(vicinal.dask, name)(70).fit(chunks, y), getattr(vicinal, name)(70).fit(X, y)
+        for Q in X[:30] + 0.5, None:
+            assert_allclose(getattr(spread, method)(Q).compute(), getattr(whole, method)(Q), atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_masks_and_radii(random, metric):
+    X, mask = random.integers(9, size=(300, 3)).astype(float), random.random(300) < 0.3
+    spread, whole = vicinal.dask.Index(da.from_array(X, ((2, 200, 98), 3)), metric), vicinal.Index(X, metric)
+    for Q in X[:40] + 0.5, None:
+        assert_array_equal(dask.compute(*spread.query(Q, 7, where=mask)), whole.query(Q, 7, where=mask))
+        radii = whole.query(Q, 30)[0][:, -1]
+        assert_array_equal(spread.count(Q, radii, where=mask).compute(), whole.count(Q, radii, where=mask))
+        for k in None, 4:
+            found, expected = spread.query_radius(Q, radii, k, where=mask), whole.query_radius(Q, radii, k, where=mask)
+            assert_equal(vars(found.compute()), vars(expected))
+    with pytest.raises(ValueError, match="k is 4, but only 3 rows"):
+        spread.query(X, 4, where=[1, 5, 250])

@@ -321,3 +321,46 @@ def test_a_trees_sample_weight_changes_nothing_as_in_scikit_learn(data, random):
     assert_allclose(ours.query(X, 4), theirs.query(X, 4))
     assert_array_equal(ours.query_radius(X, 1, count_only=True), theirs.query_radius(X, 1, count_only=True))
     assert_array_equal(ours.two_point_correlation(X, [0.5, 1]), theirs.two_point_correlation(X, [0.5, 1]))
+
+
+@pytest.mark.parametrize("name", ["CondensedNearestNeighbour", "OneSidedSelection", "NeighbourhoodCleaningRule"])
+def test_imbalanced_learn_takes_our_estimators(random, name):
+    from imblearn import under_sampling
+    from sklearn import neighbors
+
+    X, y = random.normal(size=(120, 2)), np.arange(120) % 4 == 0
+    is_cleaning = name == "NeighbourhoodCleaningRule"
+    options = (
+        {"edited_nearest_neighbours": under_sampling.EditedNearestNeighbours()} if is_cleaning else {"random_state": 0}
+    )
+    for kind in ["KNeighborsClassifier"] + ["NearestNeighbors"] * is_cleaning:
+        models = [getattr(library, kind)(n_neighbors=3 + (kind[0] == "N")) for library in (vicinal, neighbors)]
+        ours, theirs = (
+            getattr(under_sampling, name)(n_neighbors=model, **options).fit_resample(X, y) for model in models
+        )
+        assert_array_equal(ours[0], theirs[0])
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+def test_scikit_learns_graph_functions_take_our_estimators(random, include_self):
+    from sklearn import neighbors
+
+    X = random.normal(size=(50, 2))
+    for graph, size in (neighbors.kneighbors_graph, 3), (neighbors.radius_neighbors_graph, 0.5):
+        ours, theirs = (graph(rows, size, include_self=include_self) for rows in (vicinal.NearestNeighbors().fit(X), X))
+        assert (ours != theirs).nnz == 0
+
+
+def test_a_bagged_member_keeps_only_its_own_rows(random):
+    import pickle
+
+    from sklearn.ensemble import BaggingRegressor
+
+    X = random.normal(size=(20_000, 10))
+    bagged = BaggingRegressor(vicinal.KNeighborsRegressor(), max_samples=0.02, random_state=0).fit(X, X[:, 0])
+    member, drawn = bagged.estimators_[0], np.unique(bagged.estimators_samples_[0])
+    assert len(pickle.dumps(member)) < 0.04 * X.nbytes
+    assert_array_equal(member.kneighbors(X[:9])[1], drawn[vicinal.Index(X[drawn]).query(X[:9], 5)[1]])
+    assert_array_equal(member.explain(X[:9]).labels, X[member.explain(X[:9]).rows, 0])
+    with pytest.raises(ValueError, match="were not kept"):
+        member.predict(None)

@@ -38,8 +38,7 @@ def test_embedded_metrics(device, case):
 
 @each_device
 def test_data_larger_than_the_device_under_the_callers_precision_settings(random, monkeypatch, request, device):
-    monkeypatch.setattr("vicinal.search.gpu._free_bytes", lambda _: 2**20)
-    monkeypatch.setattr("vicinal.search.gpu.GROUPS_AT_ONCE", 50)
+    monkeypatch.setattr("vicinal.search.scan.gpu._free_bytes", lambda _: 2**20)
     request.addfinalizer(partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
     torch.set_float32_matmul_precision("medium")
     X, Q = random.normal(size=(20_000, 100)), random.normal(size=(50, 100))

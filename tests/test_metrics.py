@@ -46,10 +46,10 @@ def test_y_is_checked_even_if_x_has_no_rows():
         pairwise_distances(np.empty((0, 20)), np.full((3, 20), np.nan))
 
 
-@pytest.mark.parametrize("case", ["cosine", "manhattan", "minkowski weighted"])
+@pytest.mark.parametrize("case", ["cosine", "inner_product", "minkowski weighted"])
 def test_narrow_dtypes(case):
     for seed in range(30):
-        check_metric_case(case, seed, [np.float32, np.uint8])
+        check_metric_case(case, seed, [np.float16, np.int8])
 
 
 def test_filters_without_avx512(run_python):

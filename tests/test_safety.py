@@ -1,6 +1,7 @@
 """Bad input, ownership of data, threads, processes and the kernel cache."""
 
 import multiprocessing
+import os
 import pickle
 import signal
 import time
@@ -8,12 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
 import vicinal
 from vicinal import Index
 from vicinal.runtime import threads
+from vicinal.runtime.jit import Partial, kernel
+from vicinal.search.collectors import Count
 
 each_algorithm = pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
 GOOD = np.arange(12.0).reshape(4, 3)
@@ -55,7 +60,7 @@ def test_bad_tables_name_the_cause(table, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Index(GOOD[:0]), "rows, but has 0"),
+        (lambda: Index(GOOD[:0]).query(GOOD, 1), "k is 1, but the index has only 0 rows"),
         (lambda: Index(GOOD, algorithm="kdtree"), "algorithm must be one of"),
         (lambda: Index(GOOD, leaf_size=0), "leaf_size"),
         (lambda: Index(GOOD, n_jobs=0), "n_jobs"),
@@ -181,26 +186,6 @@ def test_progress(capsys):
     assert "4/4" in capsys.readouterr().err
 
 
-def test_an_unwritable_cache_folder(run_python, tmp_path):
-    (tmp_path / "file").touch()
-    assert run_python(FIRST_ANSWER.format("f8"), NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache")) == "1\n"
-
-
-def test_processes_that_start_cold_at_once_leave_a_sound_cache(start_python, run_python, tmp_path):
-    processes = [
-        start_python(FIRST_ANSWER.format(dtype), NUMBA_CACHE_DIR=str(tmp_path)) for dtype in ("f4", "f8", "f8")
-    ]
-    assert [process.communicate()[0] for process in processes] == ["1\n"] * 3
-    files = sorted(tmp_path.glob("vicinal/*/*"))
-    written = [file.stat().st_mtime_ns for file in files]
-    for dtype in "f4", "f8":
-        assert run_python(FIRST_ANSWER.format(dtype), NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"
-    assert files and written == [file.stat().st_mtime_ns for file in sorted(tmp_path.glob("vicinal/*/*"))]
-    for file in files:
-        file.write_bytes(file.read_bytes()[:-100])
-    assert run_python(FIRST_ANSWER.format("f8"), NUMBA_CACHE_DIR=str(tmp_path)) == "1\n"
-
-
 def test_searching_imports_neither_scikit_learn_nor_the_command_line(run_python):
     script = (
         FIRST_ANSWER.format("f8") + "; import sys; print({'sklearn', 'typer', 'polars', 'torch'} & set(sys.modules))"
@@ -217,3 +202,95 @@ def test_estimators_do_not_drop_a_mask(random, name):
             call()
     with pytest.raises(ValueError, match="y has masked values"):
         model.fit(X, np.ma.masked_equal(y, 1))
+
+
+@pytest.mark.parametrize("keep", [lambda X: X[::-1], lambda X: X[:100]])
+def test_a_mapped_file_that_is_written_again(random, tmp_path, keep):
+    X, path = random.normal(size=(30_000, 12)), tmp_path / "rows.npy"
+    np.save(path, X)
+    os.utime(path, (0, 0))  # file times are coarser than this test
+    model = vicinal.NearestNeighbors().fit(np.load(path, mmap_mode="r"))
+    np.save(path, keep(X))
+    for call in model.kneighbors, model.radius_neighbors, lambda _: pickle.dumps(model):
+        with pytest.raises(OSError, match=r"rows\.npy has been written to"):
+            call(X[:1])
+
+
+def test_a_mapped_file_may_be_replaced_by_another(random, tmp_path):
+    X = random.normal(size=(300, 12))
+    np.save(tmp_path / "rows.npy", X)
+    index = Index(np.load(tmp_path / "rows.npy", mmap_mode="r"))
+    np.save(tmp_path / "new.npy", X[::-1])
+    (tmp_path / "new.npy").replace(tmp_path / "rows.npy")
+    assert index.query(X[7:8], 1) == (0, 7)
+
+
+@pytest.mark.parametrize("is_arranged", [False, True])
+def test_rows_changed_under_copy_false_give_no_garbage(random, is_arranged):
+    X = random.normal(size=(3000, 20))
+    index, Q = Index(X, copy=False), X[:2].copy()
+    assert not is_arranged or index.algorithm == "brute"
+    X[:] = np.nan
+    with pytest.raises(RuntimeError, match="rows have changed"):
+        index.query(Q, 3)
+
+
+BIG = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        [[0.5, 1], [0.5, BIG]],
+        [(0.5, 1), (0.5, np.int64(BIG))],
+        pd.DataFrame({"v": [0.5, 0.5], "t": [1, BIG]}),
+        pd.DataFrame({"v": [0.5, 0.5], "t": pd.array([None, BIG], "Int64")}),
+        pl.DataFrame({"v": [0.5, 0.5], "t": [None, BIG]}),
+    ],
+)
+def test_large_integers_beside_floats_are_not_rounded(table):
+    for call in partial(Index, metric="nan_euclidean"), vicinal.NearestNeighbors(metric="nan_euclidean").fit:
+        with pytest.raises(ValueError, match=r"row 1, column 1.*cannot hold it exactly"):
+            call(table)
+
+
+@pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame])
+def test_a_frames_columns_are_matched_by_name(frame_of):
+    frame = frame_of({"a": [1.0, 9.0], "b": [9.0, 1.0]})
+    index = pickle.loads(pickle.dumps(Index(frame)))
+    assert index.query(frame[["b", "a"]][:1], 1) == (0, 0)
+    assert vicinal.pairwise_distances(frame[["b", "a"]], frame).trace() == 0
+    assert index.query(frame_of({"x": [1], "y": [9]}), 1) == (0, 0)
+    with pytest.raises(ValueError, match="do not match"):
+        index.query(frame_of({"b": [1], "c": [9]}), 1)
+
+
+def test_pandas_missing_values():
+    frame = pd.DataFrame({"a": [2, None, 4], "b": [1, 5, None]}, dtype="Float64")
+    assert Index(frame, "nan_euclidean").query([[3, np.nan]], 3)[1].tolist() == [[0, 2, 1]]
+
+
+def test_a_kernels_call_is_short_whatever_the_filter_leaves(random, monkeypatch):
+    """Python sees Ctrl-C between calls. Here every row survives, and the budget must count their measuring."""
+    monkeypatch.setattr("vicinal.search.scan.search.Scan.longest_step", lambda *_: 1)
+    X = random.normal(size=(3000, 300))
+    index = Index(X, "minkowski", metric_params={"p": 2.7}, n_jobs=1)
+    job, reports = index._job(X[:200]), []
+    assert index.algorithm == "brute"
+    job.report = reports.append
+    job.fill(Count.empty(np.full(200, np.inf)))
+    assert len(reports) > 5 and sum(reports) == 200
+
+
+def test_a_partial_kernel_tells_types_apart():
+    @kernel
+    def last(offset, values):
+        return offset + values[-1]
+
+    call = Partial(last, 1)
+    assert [call(values) for values in (np.array([2.5]), np.array([3]), np.arange(9)[::4])] == [3.5, 4, 9]
+
+
+def test_disabling_the_compiler_is_refused_in_words(start_python):
+    output = start_python(FIRST_ANSWER.format("f8"), NUMBA_DISABLE_JIT="1").communicate()[0]
+    assert output.strip().endswith("unset NUMBA_DISABLE_JIT")

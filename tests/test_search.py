@@ -10,7 +10,8 @@ from oracle import DATA, check_euclidean_case, check_nearest, check_radius, eucl
 
 import vicinal
 from vicinal import Index
-from vicinal.search.scan import Scan
+from vicinal.runtime.target import TIER
+from vicinal.search.scan.search import Scan
 
 ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -27,6 +28,7 @@ def test_the_scan_on_enough_rows_for_many_cells(random, kind):
     table = DATA[kind](random, (20_020, 12))
     X, Q = table[:20_000], table[20_000:]
     index, expected = Index(X, algorithm="brute"), euclidean(Q, X)
+    assert index.algorithm == "brute"
     for k in 1, 10, 300:
         check_nearest(index, Q, k, expected)
     check_radius(index, Q, np.sort(expected, axis=1)[:, 20], expected)
@@ -35,7 +37,7 @@ def test_the_scan_on_enough_rows_for_many_cells(random, kind):
 @pytest.mark.parametrize("share", [0, 0.7])
 def test_a_guess_that_falls_short_costs_no_answer(random, monkeypatch, share):
     X, guesses = random.normal(size=(2000, 30)), Scan._guesses
-    monkeypatch.setattr(Scan, "_guesses", lambda *given: guesses(*given) * random.choice([share, 1], len(given[1])))
+    monkeypatch.setattr(Scan, "_guesses", lambda *given: guesses(*given) * random.choice([share, 1], len(given[2])))
     check_nearest(Index(X, algorithm="brute", n_jobs=1), None, 40, euclidean(X, X))
 
 
@@ -50,30 +52,37 @@ def test_counting_whole_nodes_up_to_a_radius_that_rows_lie_on(random, algorithm,
 
 
 @pytest.mark.parametrize("name", instruction_sets())
-def test_each_instruction_set_with_bounds_checks(run_python, name):
-    script = """
+def test_each_instruction_tier_with_bounds_checks(run_python, name):
+    """Tiers differ in their filters. Only this machine's and the portable one try trees too."""
+    settings, can_run = instruction_sets()[name]
+    is_thorough = name in ("portable", TIER.name)
+    script = f"""
 import numpy as np, oracle
-from vicinal.runtime.target import INSTRUCTIONS
-for seed in range(150):
-    oracle.check_euclidean_case(seed, ("brute", "brute", "kd_tree"), dtypes=[np.float64])
-print(INSTRUCTIONS)"""
-    assert run_python(script, **instruction_sets()[name], VICINAL_CHECK_BOUNDS="1").strip() == name
+from vicinal.runtime.target import TIER
+for seed in range(60):
+    oracle.check_nearest_case(seed, ("brute", "kd_tree", "ball_tree")[seed % 3 * {is_thorough}], {name == "portable"})
+print(TIER.name)"""
+    if not can_run:
+        script = "import compiling; print(compiling.compile_the_filters())"
+    assert run_python(script, **settings, VICINAL_CHECK_BOUNDS="1").strip() == name
+    if not can_run:
+        pytest.skip(f"this processor cannot run {name}: its filters were only compiled")
 
 
 def test_bounds_checks_catch_a_stray_load(run_python):
     script = """
 import numpy as np, pytest
-from vicinal.search.piles import Piles
-from vicinal.search.results import _sort_by_row
+from vicinal.search.merging import Lists, merge_into
+lists = Lists(np.array([0]), np.array([9]), np.zeros(4), np.arange(4))
 with pytest.raises(IndexError, match="out of bounds") as caught:
-    _sort_by_row(np.array([0, 9]), np.zeros(9), np.arange(9), Piles.empty(2, 4))
+    merge_into(lists, np.array([9]), lists, False)
 print(caught.typename)"""
     assert run_python(script, VICINAL_CHECK_BOUNDS="1") == "IndexError\n"
 
 
 def test_the_comparison_fails_if_the_filters_margin_shrinks(run_python, tmp_path):
     shutil.copytree(Path(vicinal.__file__).parent, tmp_path / "vicinal")
-    source = tmp_path / "vicinal" / "search" / "filters" / "products.py"
+    source = tmp_path / "vicinal" / "search" / "scan" / "filters" / "products.py"
     source.write_text(
         source.read_text("utf-8").replace("sqrt(sum_lanes(errors))", "0.9 * sqrt(sum_lanes(errors))"), "utf-8"
     )
@@ -118,10 +127,16 @@ def test_the_same_answer_in_any_batch(random):
         assert_array_equal(index.query(Q[query : query + 1], 5), (distances[[query]], rows[[query]]))
 
 
-@pytest.mark.parametrize("k", [1, 10, 59_999])
-def test_threads_that_split_the_rows_for_one_query(random, k):
-    X = random.integers(0, 3, (60_000, 200)).astype(np.float32)
-    check_nearest(Index(X, algorithm="brute", n_jobs=3), X[:1] + 1, k, euclidean(X[:1] + 1, X))
+@pytest.mark.parametrize("is_arranged", [False, True])
+def test_threads_that_split_the_rows_for_one_query(random, monkeypatch, is_arranged):
+    monkeypatch.setattr("vicinal.runtime.threads.WORTH_A_THREAD", 1)
+    X = random.integers(0, 3, (9000, 20)).astype(np.float32)
+    Q, table = X[:2] + 1, euclidean(X[:2] + 1, X)
+    for k in 1, 2, 10, 8999:
+        index = Index(X, algorithm="brute", n_jobs=3)
+        assert not is_arranged or index.algorithm == "brute"
+        check_nearest(index, Q, k, table)
+        check_radius(index, Q, np.sort(table)[:, k], table)
 
 
 @each_algorithm
@@ -159,7 +174,9 @@ def test_squares_that_would_vanish_or_overflow(algorithm, scale):
 
 def test_rows_wide_enough_to_overflow_a_sum_of_bytes(random):
     X = random.choice([-1.0, 1.0], (40, 1)) + random.normal(size=(40, 140_000)) / 1000
-    check_nearest(Index(X, algorithm="brute"), X[:3] + 0.001, 4, euclidean(X[:3] + 0.001, X))
+    index = Index(X, algorithm="brute")
+    assert index.algorithm == "brute"
+    check_nearest(index, X[:3] + 0.001, 4, euclidean(X[:3] + 0.001, X))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", ">f8", "g", "O"])

@@ -280,7 +280,7 @@ def search(*sources, **options):
 
 @pytest.mark.parametrize("own_rows", [False, True])
 def test_search_of_arrays_is_brute_force(random, monkeypatch, own_rows):
-    monkeypatch.setattr("vicinal.tables.search.BLOCK_NEIGHBOURS", 50)
+    monkeypatch.setattr("vicinal.search.radius.BLOCK_NEIGHBOURS", 50)
     X, Q = random.normal(size=(60, 3)), None if own_rows else random.normal(size=(20, 3))
     distances = cdist(X, X) + np.diag([np.inf] * 60) if own_rows else cdist(Q, X)
     assert search(X, Q, k=3)["row"].to_list() == distances.argsort()[:, :3].ravel().tolist()
@@ -312,3 +312,18 @@ def test_search_says_what_it_filled_in():
     with pytest.warns(vicinal.TableWarning, match="'x': -999 read as missing; 1 missing, filled with the median"):
         found = search({"x": [1.5, 2.5, 9.5, -999]}, k=1)
     assert found.select("row", "distance").row(3) == (2, 0)
+
+
+@pytest.mark.parametrize(("alias", "name"), [("infinity", "chebyshev"), ("p", "minkowski"), ("l1", "manhattan")])
+def test_an_alias_searches_as_its_metric_does(random, alias, name):
+    table = {"small": random.random(30), "large": 1000 * random.random(30)}
+    assert search(table, k=2, metric=alias).equals(search(table, k=2, metric=name))
+
+
+def test_searching_only_some_rows():
+    table = {"x": [0.5, 1.25, 2.5, 3.75, 9.5], "Colour": ["red", "Blue", "red", "blue", "green"]}
+    options = {"k": 1, "ignore": ["colour"]}
+    assert search(table, where={"colour": "BLUE"}, **options)["row"].to_list() == [2, 4, 2, 2, 4]
+    assert search(table, where={"colour": ["red", "green"]}, **options)["row"].to_list() == [3, 1, 1, 3, 3]
+    with pytest.raises(ValueError, match="no row has 'pink' in column 'Colour'"):
+        search(table, where={"colour": "pink"}, **options)

@@ -25,8 +25,8 @@ from .estimators.trees import BallTree as BallTree
 from .estimators.trees import KDTree as KDTree
 from .index import Index as Index
 from .index import Neighborhoods as Neighborhoods
-from .inputs import PackedBits as PackedBits
-from .measure import pairwise_distances as pairwise_distances
+from .index.pairwise import pairwise_distances as pairwise_distances
+from .index.validation import PackedBits as PackedBits
 from .persistence.files import load as load
 from .persistence.files import save as save
 from .tables.evaluation.evaluate import evaluate as evaluate

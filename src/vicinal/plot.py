@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from vicinal.estimators.base import check_count
+from vicinal.estimators.options import check_count
 from vicinal.runtime.arrays import Array
 
 __all__ = ["class_densities", "decision_regions", "error_against_k"]

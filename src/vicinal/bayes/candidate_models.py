@@ -1,6 +1,6 @@
 """The models that `estimate_bayes_error` tries, and fitting them to one split of the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +13,9 @@ from vicinal.bayes.decision import log_normalised
 from vicinal.bayes.feature_selection import discriminant_directions, informative_columns, normal_scores
 from vicinal.bayes.mixtures import mixture_scores
 from vicinal.bayes.network import network_scores
+from vicinal.estimators.ballots import weighed
+from vicinal.estimators.voters import Poll, Voters
+from vicinal.estimators.votes import vote
 from vicinal.index import Index
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import split
@@ -36,23 +39,25 @@ def _gaussian_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator, 
 
 def _neighbour_scores(X: Array, labels: Array, Q: Array, _: np.random.Generator, n_jobs: int | None) -> Array:
     """Votes that fade with rank, at the pace that best predicts some training rows from the others."""
-    index = Index(X, n_jobs=n_jobs)
-    classes = labels.max() + 1
+    voters = Voters(Index(X, n_jobs=n_jobs), [labels])
     most = min(MOST_NEIGHBOURS, len(X) - 1)
     shares = np.bincount(labels) / len(labels)
 
-    def posteriors(rows: Array, pace: float) -> Array:
-        rows = rows[:, : int(4 * pace)]
-        places = np.arange(len(rows))[:, None] * classes + labels[rows]
-        weights = np.tile(np.exp(-np.arange(rows.shape[1]) / pace), len(rows))
-        votes = np.bincount(places.ravel(), weights, len(rows) * classes).reshape(-1, classes) + 0.1 * shares
+    def posteriors(polls: Iterable[Poll], pace: int) -> Array:
+        by_rank = np.exp(-np.arange(min(most, 4 * pace)) / pace)
+        blocks = (
+            weighed(poll.ballots, lambda table: np.broadcast_to(by_rank, table.shape), len(by_rank)) for poll in polls
+        )
+        votes = (
+            np.vstack([vote(*next(block), len(shares), False)[0] for block in blocks]) * by_rank.sum() + 0.1 * shares
+        )
         return votes / votes.sum(axis=1, keepdims=True)
 
     tried = min(len(X), 1000)
-    others = index.query(X[:tried], most + 1)[1][:, 1:]
-    truth = np.eye(classes)[labels[:tried]]
-    pace = min((1, 2, 4, 8, 16, 32), key=lambda pace: np.sum((posteriors(others, pace) - truth) ** 2))
-    return np.log(np.vstack([posteriors(rows, pace) for _, _, rows in index.query_blocks(Q, min(most, 4 * pace))]))
+    left_out = list(voters.nearest(None, most, first=tried))
+    truth = labels[:tried, None] == np.arange(len(shares))
+    pace = min((1, 2, 4, 8, 16, 32), key=lambda pace: np.sum((posteriors(left_out, pace) - truth) ** 2))
+    return np.log(posteriors(voters.nearest(Q, min(most, 4 * pace)), pace))
 
 
 def _forest_scores(X: Array, labels: Array, Q: Array, random: np.random.Generator) -> Array:

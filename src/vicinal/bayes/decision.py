@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal.estimators.base import validated
 from vicinal.estimators.labels import numbered_classes
+from vicinal.estimators.options import validated
 from vicinal.runtime.arrays import Array
 
 DECISION_PARAMETERS = """priors : array-like of shape (n_classes,), optional

@@ -10,9 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from vicinal.bayes.decision import rival_classes
 from vicinal.bayes.model_selection import FOLDS, SELECTION_ROWS, Candidate, Outcomes, Rows, select_models
-from vicinal.estimators.groups import group_numbers, nearest_outside_group
+from vicinal.estimators.ballots import weighed
+from vicinal.estimators.groups import canonical_order, group_numbers
+from vicinal.estimators.voters import Voters
+from vicinal.estimators.votes import average
 from vicinal.index import Index
-from vicinal.inputs import unwrapped
+from vicinal.index.validation import unwrapped
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
@@ -112,7 +115,12 @@ def _extrapolated(rows: Rows, outcomes: Outcomes, fall: float) -> float:
 
 def _nearest_neighbor_error(rows: Rows) -> float:
     index = Index(rows.X, "seuclidean", n_jobs=rows.n_jobs)
-    return float(np.mean(rows.labels[nearest_outside_group(index, rows.groups, 1)[1][:, 0]] != rows.labels))
+    mistakes = 0.0
+    for poll in Voters(index, [rows.labels]).nearest(None, 1, rows.groups):
+        found, weights, labels = next(weighed(poll.ballots, "uniform"))
+        is_wrong = labels != rows.labels[poll.queries].repeat(found.lengths)
+        mistakes += average(found, weights, is_wrong.astype(np.float64)).sum()
+    return mistakes / len(rows.labels)
 
 
 def _cover_hart(nearest: float, classes: int) -> tuple[float, float]:
@@ -168,6 +176,11 @@ def _read(X: Any, y: Any, groups: Any, random_state: Any, n_jobs: int | None) ->
     X, y = check_X_y(unwrapped(X, "X"), unwrapped(y, "y"), dtype=np.float64)
     classes, labels = rival_classes(y)
     random = np.random.default_rng(random_state)
+    given_groups = None if groups is None else group_numbers(X, groups, False)
+    by_value = canonical_order(X, labels, given_groups)  # so that the order of the rows decides nothing
+    X = X[by_value]
+    labels = labels[by_value]
+    groups = None if given_groups is None else given_groups[by_value]
     groups = group_numbers(X, groups, not _repeats_are_chance(X, labels, random))
     if groups.max() + 1 < LEAST_GROUPS:
         raise ValueError(

@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from vicinal.bayes.decision import checked_priors, log_normalised
 from vicinal.bayes.normals import checked_parameters, for_each_class, given_normals
-from vicinal.estimators.base import check_count
+from vicinal.estimators.options import check_count
 from vicinal.runtime.arrays import Array
 
 NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(16)

@@ -6,20 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from vicinal.measure import Parameters
+from vicinal.index.parameters import Parameters
 from vicinal.metrics.linear import whitener_of
-from vicinal.metrics.names import canonical_name
+from vicinal.metrics.names import METRICS, canonical_name
 from vicinal.runtime.arrays import Array
 
-POWERS = {
-    "euclidean": 2,
-    "sqeuclidean": 2,
-    "manhattan": 1,
-    "chebyshev": np.inf,
-    "minkowski": 2,
-    "seuclidean": 2,
-    "mahalanobis": 2,
-}
+POWERS = {name: entry.power for name, entry in METRICS.items() if entry.power}
 
 
 def check_has_volume(metric: Any) -> None:
@@ -53,6 +45,8 @@ class Ball:
 
     @staticmethod
     def of(metric: str, parameters: Parameters, width: int) -> "Ball":
+        if np.any(parameters.get("boxsize")):
+            raise ValueError("A ball's volume is not known in a periodic box, so boxsize gives no density")
         name = canonical_name(metric)
         p = float(parameters.get("p", POWERS[name]))
         stretches = _stretches(name, parameters, width, p)

@@ -164,11 +164,14 @@ def search(
     data: Annotated[Path, Argument(metavar="DATA", help="A table or a .npy file.")],
     queries: Annotated[Path | None, Argument(metavar="[QUERIES]", help="By default, each row of DATA.")] = None,
     k: Annotated[int | None, Option("-k", "--k", metavar="N", min=1, help="Find this many neighbours.")] = None,
-    radius: Annotated[float | None, Option(metavar="R", min=0, help="Find all within this distance.")] = None,
+    radius: Annotated[float | None, Option(metavar="R", help="Find all within this distance.")] = None,
     output: shared.Output = None,
     metric: Annotated[str, Option(metavar="NAME", help="Such as manhattan or cosine.")] = "euclidean",
     scale: Annotated[
         bool | None, Option(help="Standardise a table's numbers. [default: for Euclidean and like metrics]")
+    ] = None,
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Search only among such rows. May be repeated.")
     ] = None,
     memory_limit: Annotated[str | None, Option(metavar="SIZE", help="For the index, such as 1GB.")] = None,
     ignore: shared.Ignore = None,
@@ -182,7 +185,7 @@ def search(
         raise ValueError("Give either -k or --radius")
     paths = [data, queries] if queries else [data]
     sources = [path if path.suffix.lower() == ".npy" else vicinal.Table(path, **reading) for path in paths]
-    columns = {"scale": scale, "ignore": ignore or [], "keep": keep or []}
+    columns = {"scale": scale, "ignore": ignore or [], "keep": keep or [], "where": shared.parse_matches(where)}
     options: dict[str, Any] = {**columns, "metric": metric, "memory_limit": memory_limit, "device": device}
     _emit(vicinal.search_batches(*sources, k=k, radius=radius, **options), output)
 

@@ -75,3 +75,13 @@ def parse_costs(texts: list[str] | None) -> dict[tuple[str, str], float]:
             raise ValueError(f"--cost takes {form}, not {text!r}")
         costs[true, predicted] = cost
     return costs
+
+
+def parse_matches(texts: list[str] | None) -> dict[str, list[str]]:
+    matches: dict[str, list[str]] = {}
+    for text in texts or []:
+        column, equals, value = text.partition("=")
+        if not equals:
+            raise ValueError(f"--where takes COLUMN=VALUE, not {text!r}")
+        matches.setdefault(column, []).append(value)
+    return matches

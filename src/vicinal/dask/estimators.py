@@ -9,13 +9,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal.dask.index import Found, Index, as_chunks, filled_chunks, lazily
-from vicinal.estimators.base import check_choice, check_count, keep_arguments
-from vicinal.estimators.neighbors import Neighbors
+from vicinal.dask import tasks
+from vicinal.dask.index import Blocks, Index, as_chunks, filled_chunks, lazily
+from vicinal.estimators.ballots import Ballots, Weights, check_weights, weighed
+from vicinal.estimators.options import check_choice, check_count, keep_arguments
 from vicinal.estimators.scoring import magnitudes
 from vicinal.estimators.trees import metric_options
-from vicinal.estimators.votes import Weights, average, check_weights, vote, vote_of_all, weigh
-from vicinal.measure import MetricLike, Parameters, check_parameters
+from vicinal.estimators.votes import average, vote, vote_of_all
+from vicinal.index.parameters import MetricLike, Parameters, check_parameters
+from vicinal.index.validation import checked_k
 from vicinal.runtime.arrays import Array
 
 
@@ -30,16 +32,12 @@ class _Base(BaseEstimator):
         self.n_features_in_, self._columns = table.shape[1], list(getattr(X, "columns", []))
         return self
 
-    def _search(self, X: Any) -> list[tuple[int, Any]]:
+    def _search(self, X: Any) -> Blocks:
         check_is_fitted(self)
         if self._columns and (columns := list(getattr(X, "columns", self._columns))) != self._columns:
             raise ValueError(f"X has the columns {columns}, but the estimator was fitted with {self._columns}")
-        return self.index_._search(X, self.n_neighbors)
-
-
-def _weighed(found: Found, weights: Weights) -> tuple[Neighbors, Array]:
-    neighbors = Neighbors.nearest(*found[:2])
-    return neighbors, weigh(neighbors, weights, None)
+        k = checked_k(self.n_neighbors, len(self.index_), X is None)
+        return self.index_._gather(X, partial(tasks.ballots, k=k), partial(tasks.merge_ballots, k=k))
 
 
 def _predicted_and_true(predicted: Any, y: Any) -> tuple[Any, Any]:
@@ -51,19 +49,17 @@ def _predicted_and_true(predicted: Any, y: Any) -> tuple[Any, Any]:
     return tables[0], tables[1]
 
 
-def _class_counts(labels: Array) -> tuple[Array, Array, Array]:
+def _class_counts(labels: Array) -> tuple[Array, Array]:
     check_classification_targets(labels)
-    return np.unique(labels, return_index=True, return_counts=True)
+    return np.unique(labels, return_counts=True)
 
 
-def _classify(
-    found: Found, weights: Weights, nearest_wins: bool, fallback: tuple[Array, Array], classes: Array | None
-) -> Array:
+def _classify(found: list[Ballots], weights: Weights, nearest_wins: bool, sizes: Array, classes: Array | None) -> Array:
     """Predicted classes, or the shares if `classes` is None."""
-    neighbors, votes = _weighed(found, weights)
-    shares, winners = vote(neighbors, found[2].flatten(), votes, fallback[0].shape[1], nearest_wins, classes is None)
-    silent = winners < 0
-    shares[silent], winners[silent] = fallback[0][:, : shares.shape[1]], fallback[1]
+    shares, winners = vote(*next(weighed(found, weights)), len(sizes), nearest_wins, classes is None)
+    silent = winners < 0  # all neighbours are infinitely far
+    overall, winners[silent] = vote_of_all(sizes, nearest_wins)
+    shares[silent] = overall[:, : shares.shape[1]]
     return shares if classes is None else classes[winners]
 
 
@@ -100,14 +96,10 @@ class KNeighborsClassifier(ClassifierMixin, _Base):
         labels = as_chunks(y, table)
         if labels.ndim != 1 or not len(labels):
             raise ValueError(f"y must have one dimension and at least one row, but has shape {labels.shape}")
-        spans, chunks = zip(*filled_chunks(labels), strict=True)
-        names, firsts, counts = zip(*dask.compute(*map(dask.delayed(_class_counts), chunks)), strict=True)
+        counted = (dask.delayed(_class_counts)(chunk) for _, chunk in filled_chunks(labels))
+        names, counts = zip(*dask.compute(*counted), strict=True)
         self.classes_, numbers = np.unique(np.concatenate(names), return_inverse=True)
-        # If all neighbours are infinitely far, the whole training set votes, in row order.
-        order = np.argsort(np.concatenate([rows + span.start for rows, span in zip(firsts, spans, strict=True)]))
-        self._fallback = vote_of_all(
-            numbers[order], np.concatenate(counts)[order], len(self.classes_), self.ties == "nearest"
-        )
+        self._class_sizes = np.bincount(numbers, np.concatenate(counts))
         return self._fit(X, table, labels.map_blocks(partial(np.searchsorted, self.classes_), dtype=np.int64))
 
     def predict(self, X: Any) -> Any:
@@ -125,7 +117,7 @@ class KNeighborsClassifier(ClassifierMixin, _Base):
             _classify,
             weights=self.weights,
             nearest_wins=self.ties == "nearest",
-            fallback=self._fallback,
+            sizes=self._class_sizes,
             classes=classes,
         )
 
@@ -135,10 +127,8 @@ class KNeighborsClassifier(ClassifierMixin, _Base):
         return float((predicted == truth).mean().compute())
 
 
-def _regress(found: Found, weights: Weights, fallback: Array, dtype: Any) -> Array:
-    neighbors, votes = _weighed(found, weights)
-    targets = found[2].reshape(len(votes), -1)
-    means = np.column_stack([average(neighbors, column.astype(np.float64), votes) for column in targets.T])
+def _regress(found: list[Ballots], weights: Weights, fallback: Array, dtype: Any) -> Array:
+    means = np.column_stack([average(*votes) for votes in weighed(found, weights)])
     return np.where(np.isnan(means), fallback, means).reshape(-1, *fallback.shape).astype(dtype)
 
 
@@ -170,7 +160,7 @@ class KNeighborsRegressor(RegressorMixin, _Base):
         if not np.isfinite(self._mean).all():
             raise ValueError("y has NaN or infinity")
         self._dtype = np.float32 if targets.dtype == np.float32 else np.float64
-        return self._fit(X, table, targets)
+        return self._fit(X, table, targets.astype(np.float64))
 
     def predict(self, X: Any) -> Any:
         """The weighted mean of each query's neighbours."""

@@ -1,6 +1,7 @@
 """An index of one in-memory index for each chunk."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -12,41 +13,22 @@ import numpy as np
 from dask.system import CPU_COUNT
 from distributed import futures_of
 
-import vicinal.index
+from vicinal.dask import tasks
 from vicinal.dask.placement import SHARD_TASK, current_client, keep_shards_in_place
-from vicinal.dask.shards import Shard, build_shard
-from vicinal.inputs import as_table, rows_numbered_from, unwrapped
-from vicinal.measure import MetricLike, Parameters, check_parameters, moments_of
+from vicinal.dask.shards import build_shard
+from vicinal.dask.tasks import Request
+from vicinal.index.parameters import MetricLike, Parameters, check_parameters, moments_of
+from vicinal.index.selection import row_mask
+from vicinal.index.validation import as_radii, as_table, checked_k, column_names, in_order_of, unwrapped
 from vicinal.metrics.moments import estimated_parameters
-from vicinal.metrics.names import needs_estimate
+from vicinal.metrics.names import entry_for, needs_estimate
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import split
-from vicinal.search.results import merge_nearest, without_own_rows
+from vicinal.search.merging import merged_lists
 
 FAN_IN = 8  # parts merged by one task
 BLOCK_QUERIES = 8192
-Found = tuple[Array, ...]  # tables of distances, of rows and, for estimators, of those rows' targets
-
-
-def _search_shard(shard: Shard, queries: Array, first_query: int, k: int) -> Found:
-    with rows_numbered_from(first_query):
-        distances, rows = shard.index.query(queries, min(k, len(shard.index)))
-    shard.release_pages()
-    return distances, rows + shard.first_row, *([] if shard.targets is None else [shard.targets[rows]])
-
-
-def _merge(parts: list[Found], k: int) -> Found:
-    """Parts come in row order, so a neighbour's column among them all breaks ties as its row would."""
-    count, widths = len(parts[0][0]), [part[0].shape[1] for part in parts]
-    shape = count, min(k, sum(widths))
-    distances, columns = np.empty(shape), np.empty(shape, np.int64)
-    numbered = (
-        (part[0].copy(), np.tile(np.arange(width), (count, 1)), end - width)
-        for part, width, end in zip(parts, widths, accumulate(widths), strict=True)
-    )
-    merge_nearest(numbered, distances, columns)
-    _, *others = zip(*parts, strict=True)
-    return distances, *(np.hstack(tables)[np.arange(count)[:, None], columns] for tables in others)
+Blocks = list[tuple[int, Any]]  # for each block of queries, its length and its delayed answer
 
 
 def _plain_dtype(series: Any) -> Any:
@@ -159,12 +141,16 @@ class Index:
             "n_jobs": n_jobs,
             "device": device,
         }
+        self._columns = column_names(X)
+        self._spans = [span for span, _ in filled_chunks(table)]
         self._shards = _built_shards(table, _targets, options)
 
     def __len__(self) -> int:
         return int(self.shape[0])
 
     def _query_blocks(self, Q: Any) -> list[tuple[range, Any]]:
+        if Q is not None and self._columns is not None:
+            Q = in_order_of(self._columns, Q, "Q")
         if Q is None or dask.is_dask_collection(Q):
             table = self._table if Q is None else as_chunks(Q)
         else:
@@ -178,17 +164,31 @@ class Index:
         blocks = split(table.shape[0], BLOCK_QUERIES, max(1, -(-threads // len(self._shards))))
         return [(range(block.start, block.stop), dask.delayed(table[block].copy(), traverse=False)) for block in blocks]
 
-    def _search(self, Q: Any, k: int) -> list[tuple[int, Any]]:
-        """For each block of queries, its length and its delayed `Found`."""
-        wanted, blocks = vicinal.index.checked_k(k, len(self), Q is None) + (Q is None), []
-        for span, queries in self._query_blocks(Q):
-            parts = [dask.delayed(_search_shard)(shard, queries, span.start, wanted) for shard in self._shards]
+    def _gather(
+        self, Q: Any, search: Callable[..., Any], merge: Callable[..., Any], where: Array | None = None, r: Any = 0
+    ) -> Blocks:
+        """Search each shard with each block of queries, and merge the answers in a tree."""
+        masks = [None if where is None else dask.delayed(where[span.start : span.stop]) for span in self._spans]
+        blocks = self._query_blocks(Q)
+        entry = entry_for(self.metric)
+        count = blocks[-1][0].stop if blocks else 0
+        radii = as_radii(r, count if np.ndim(r) else 1, entry is not None and entry.example().can_be_negative)
+        answers = []
+        for span, queries in blocks:
+            own_radii = radii[span.start : span.stop] if np.ndim(r) else radii[0]
+            request = dask.delayed(Request)(queries, span.start, Q is None, own_radii)
+            parts = [
+                dask.delayed(search)(shard, request, mask) for shard, mask in zip(self._shards, masks, strict=True)
+            ]
             while len(parts) > 1:
-                parts = [dask.delayed(_merge)(parts[at : at + FAN_IN], wanted) for at in range(0, len(parts), FAN_IN)]
-            blocks.append((len(span), dask.delayed(_without_self)(parts[0], span.start) if Q is None else parts[0]))
-        return blocks
+                parts = [dask.delayed(merge)(parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)]
+            answers.append((len(span), parts[0]))
+        return answers
 
-    def query(self, Q: Any = None, k: int = 1) -> tuple[Any, Any]:
+    def _mask(self, where: Any) -> Array | None:
+        return None if where is None else row_mask(np.asarray(where), len(self), "where")
+
+    def query(self, Q: Any = None, k: int = 1, *, where: Any = None) -> tuple[Any, Any]:
         """Find the k nearest rows.
 
         Parameters
@@ -196,23 +196,57 @@ class Index:
         Q : NumPy array, or Dask array or frame, of shape (n_queries, n_columns), optional
             By default each stored row, which is left out of its own answer.
         k : int, default=1
+        where : array-like, optional
+            The rows to search among: a boolean for each row, or an array of row numbers.
 
         Returns
         -------
         distances, rows : lazy Dask arrays of shape (n_queries, k)
             Compute them together, with ``dask.compute(distances, rows)``, to search only once.
         """
-        blocks = self._search(Q, k)
+        k = checked_k(k, len(self), Q is None)
+        mask = self._mask(where)
+        if mask is not None and (left := np.count_nonzero(mask) - (Q is None)) < k:
+            raise ValueError(f"k is {k}, but only {max(left, 0)} rows are left for a query")
+        blocks = self._gather(Q, partial(tasks.nearest, k=k), tasks.merge_nearest, mask)
         return lazily(itemgetter(0), blocks, (k,), np.float64), lazily(itemgetter(1), blocks, (k,), np.int64)
 
+    def count(self, Q: Any, r: Any, *, where: Any = None) -> Any:
+        """Count the rows within distance r, inclusive. Parameters are as for `query_radius`.
 
-def _without_self(found: Found, first_row: int) -> Found:
-    return tuple(without_own_rows(table, found[1], first_row)[0] for table in found)
+        Returns
+        -------
+        lazy Dask array of shape (n_queries,)
+        """
+        return lazily(np.asarray, self._gather(Q, tasks.count, sum, self._mask(where), r), (), np.int64)
+
+    def query_radius(self, Q: Any, r: Any, k: int | None = None, *, where: Any = None) -> Any:
+        """Find the rows within distance r, inclusive.
+
+        Parameters
+        ----------
+        Q, where
+            As for `query`.
+        r : float or array-like of shape (n_queries,)
+        k : int, optional
+            Keep at most this many for each query: the nearest.
+
+        Returns
+        -------
+        dask.delayed.Delayed
+            Its `compute()` gives a `vicinal.Neighborhoods`.
+        """
+        if k is None:
+            blocks = self._gather(Q, tasks.within, merged_lists, self._mask(where), r)
+            parts = [found for _, found in blocks]
+        else:
+            search = partial(tasks.nearest, k=min(checked_k(k, None, False), len(self)), has_radii=True)
+            blocks = self._gather(Q, search, tasks.merge_nearest, self._mask(where), r)
+            parts = [dask.delayed(tasks.without_padding)(found) for _, found in blocks]
+        return dask.delayed(tasks.as_neighborhoods)(parts, len(self))
 
 
-def lazily(
-    function: Callable[[Found], Array], blocks: list[tuple[int, Any]], shape: tuple[int, ...], dtype: Any
-) -> Any:
+def lazily(function: Callable[[Any], Array], blocks: Blocks, shape: tuple[int, ...], dtype: Any) -> Any:
     """A Dask array made by applying a function to each block's neighbours."""
     parts = [da.from_delayed(dask.delayed(function)(found), (count, *shape), dtype) for count, found in blocks]
     return da.concatenate(parts) if parts else da.empty((0, *shape), dtype=dtype)

@@ -3,6 +3,7 @@
 import mmap
 import weakref
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -10,8 +11,10 @@ from uuid import uuid4
 import distributed
 import numpy as np
 
+from vicinal.estimators.voters import Voters
 from vicinal.index import Index
-from vicinal.inputs import rows_numbered_from
+from vicinal.index.formats import stored_dtype
+from vicinal.index.validation import rows_numbered_from
 from vicinal.runtime.arrays import Array
 
 ROWS_IN_MEMORY = 0.5  # of a worker's limit. The rest is for the filters of mapped shards, and for searching
@@ -35,6 +38,11 @@ class Shard:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shard, (self.index, self.first_row, self.targets, self.row_bytes)
+
+    @cached_property
+    def voters(self) -> Voters:
+        assert self.targets is not None
+        return Voters(self.index, list(np.atleast_2d(self.targets.T)))
 
     def release_pages(self) -> None:
         """They stay in the system's cache. While mapped, Dask would count them as used, and pause the worker."""
@@ -64,7 +72,7 @@ def build_shard(rows: Array, targets: Array | None, first_row: int, options: dic
     is_scan = index.algorithm == "brute"
     worker = _crowded_worker()
     # Only a scan reads a file in place, and only these dtypes: a tree is a copy of its rows.
-    can_map = is_scan and rows.dtype in (np.float32, np.float64, np.uint8) and hasattr(mmap, "MADV_DONTNEED")
+    can_map = is_scan and rows.dtype == stored_dtype(rows.dtype) and hasattr(mmap, "MADV_DONTNEED")
     if worker is None or not can_map:
         return Shard(index, first_row, targets, rows.nbytes)
     del index

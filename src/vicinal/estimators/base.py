@@ -1,7 +1,7 @@
 """What the neighbours estimators share: fitting an `Index`, and scikit-learn's ways of asking it."""
 
 import warnings
-from functools import partial
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,60 +10,22 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.neighbors import _base as original
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from vicinal.estimators.neighbors import Neighbors, PartialIndex
+from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.options import check_choice, check_count, require_true_distance, validated
 from vicinal.estimators.trees import Tree, build_index, metric_options
-from vicinal.index import Index
-from vicinal.inputs import PackedBits, unwrapped
-from vicinal.measure import check_parameters, complete_parameters
+from vicinal.index.parameters import check_parameters, complete_parameters
+from vicinal.index.validation import PackedBits
 from vicinal.metrics.names import needs_estimate
 from vicinal.runtime.arrays import Array
-from vicinal.search.results import sort_by_row
-
-SHARED_PARAMETERS = """algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
-        Changes only the speed.
-    leaf_size : int, default=30
-        Changes only the speed.
-    metric : str or callable, default="minkowski"
-        One of the names in docs/metrics.md, or a function of two rows.
-    p : float, default=2
-        The Minkowski metric's power.
-    metric_params : dict, optional
-    n_jobs : int, optional
-        The most threads to use. By default, every core that this process may use.
-    device : str, default="cpu"
-        As for `Index`."""
+from vicinal.search.radius import Found, search_radius
 
 
-def documented(**parts: str) -> Any:
-    """Fill `{shared}` and other named parts into a class's docstring."""
-
-    def fill(estimator: type) -> type:
-        for name, text in {"shared": SHARED_PARAMETERS, **parts}.items():
-            estimator.__doc__ = (estimator.__doc__ or "").replace(f"{{{name}}}", text)
-        return estimator
-
-    return fill
-
-
-def keep_arguments(arguments: dict[str, Any]) -> None:
-    """Given a constructor's `locals()`, store its arguments under their names, as scikit-learn expects."""
-    vars(arguments["self"]).update({name: value for name, value in arguments.items() if name != "self"})
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if not isinstance(value, str | None) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def validated(estimator: Any, X: Any, y: Any = "no_validation", **options: Any) -> Any:
-    return validate_data(estimator, unwrapped(X, "X"), unwrapped(y, "y"), **options)
+def passes_for(kind: Any) -> Callable[[Any], Any]:
+    """Other libraries, such as imbalanced-learn, ask whether an estimator is an instance of scikit-learn's class."""
+    return kind.register
 
 
 def as_graph(offsets: Array, distances: Array, rows: Array, columns: int, mode: str) -> Any:
@@ -77,6 +39,8 @@ def as_graph(offsets: Array, distances: Array, rows: Array, columns: int, mode: 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
     n_neighbors: Any = None  # each estimator sets one of these, or both
     radius: Any = None
+    _in_use: Array | None  # which rows of the index may be neighbours, unless all may
+    _numbers: Array | None  # of those rows among the training rows, unless it holds them all
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -100,7 +64,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             return X if isinstance(y, str) else (X, checked[1])
         return validated(self, X, y, reset=reset, **options)
 
-    def _fit_index(self, X: Any, kept: Array | None = None) -> None:
+    def _fit_index(self, X: Any, in_use: Array | None = None) -> None:
         if self.n_neighbors is not None:
             check_count("n_neighbors", self.n_neighbors)
         if self.radius is not None and not (isinstance(self.radius, Real) and float(self.radius) >= 0):
@@ -113,30 +77,40 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
                 3,
             )
         metric, parameters = metric_options(self.metric, self.p, self.metric_params or {})
+        if self._needs_distances():
+            require_true_distance(metric, self)
         if metric == "precomputed":
             check_non_negative(X, "precomputed distances")
         options = {"leaf_size": self.leaf_size, "n_jobs": self.n_jobs, "device": self.device}
-        self._in_use = kept
-        if kept is not None and needs_estimate(metric, parameters):
-            parameters = complete_parameters(metric, parameters, X[kept])
+        if in_use is not None and needs_estimate(metric, parameters):
+            parameters = complete_parameters(metric, parameters, X[in_use])
         self._index = build_index(X, metric, self.algorithm, metric_params=parameters, **options)
-        self.effective_metric_, self.effective_metric_params_ = metric, self._index.metric_params
+        self._in_use = in_use
+        self._numbers = None
+        self.effective_metric_ = metric
+        self.effective_metric_params_ = self._index.metric_params
         self.n_samples_fit_ = X.shape[0]
 
+    def _needs_distances(self) -> bool:
+        """Whether it does more with distances than to rank rows by them."""
+        return True
+
     @property
-    def _usable(self) -> Any:
-        index = self._index
-        if self._in_use is None:
-            return index
-        build = partial(Index, metric=index.metric, metric_params=index.metric_params, n_jobs=index.n_jobs)
-        return PartialIndex(index.data, np.flatnonzero(self._in_use), index.metric == "precomputed", build)
+    def _fit_X(self) -> Any:
+        """scikit-learn's graph functions read it."""
+        return self._index.data
 
     def _queries(self, X: Any) -> Any:
         if not hasattr(self, "_index"):
             check_is_fitted(self, "_index")
         self._index.n_jobs = self.n_jobs  # which `set_params` may change without a new fit
+        if X is None and self._numbers is not None:
+            raise ValueError("Most training rows had the weight 0 and were not kept, so X cannot be None")
         plain = _is_plain(X, 2) and X.shape[1] == self.n_features_in_ and not hasattr(self, "feature_names_in_")
         return X if X is None or plain else self._checked(X, reset=False)
+
+    def _training_rows(self, rows: Array) -> Array:
+        return rows if self._numbers is None else self._numbers[rows]
 
 
 def _is_plain(values: Any, ndim: int) -> bool:
@@ -144,18 +118,19 @@ def _is_plain(values: Any, ndim: int) -> bool:
     return type(values) is np.ndarray and values.dtype.kind in "fiub" and values.ndim == ndim and values.size > 0
 
 
-class KNeighborsMixin(NeighborsBase):
+class KNeighborsMixin(NeighborsBase, original.KNeighborsMixin):
     def _checked_k(self, X: Any, n_neighbors: int | None) -> int:
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         if not isinstance(k, Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if int(k) <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if int(k) > len(self._usable) - (X is None):
+        usable = len(self._index) if self._in_use is None else np.count_nonzero(self._in_use)
+        if int(k) > usable - (X is None):
             relation, count = ("<", self.n_samples_fit_) if X is None else ("<=", X.shape[0])
             raise ValueError(
                 f"Expected n_neighbors {relation} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {len(self._usable)}, n_samples = {count}"
+                f"n_samples_fit = {usable}, n_samples = {count}"
             )
         return int(k)
 
@@ -179,7 +154,8 @@ class KNeighborsMixin(NeighborsBase):
         rows : ndarray of shape (n_queries, n_neighbors)
         """
         X = self._queries(X)
-        distances, rows = self._usable.query(X, self._checked_k(X, n_neighbors))
+        distances, rows = self._index.query(X, self._checked_k(X, n_neighbors), where=self._in_use)
+        rows = self._training_rows(rows)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
@@ -195,14 +171,17 @@ class KNeighborsMixin(NeighborsBase):
 
     def _graph_with_self(self, n_neighbors: int, mode: str) -> Any:
         """The training rows' graph, in which each row is its own first neighbour, however many copies it has."""
-        count, others = self.n_samples_fit_, self._checked_k(np.empty((self.n_samples_fit_, 0)), n_neighbors) - 1
-        distances, rows = np.zeros((count, others + 1)), np.arange(count).repeat(others + 1).reshape(count, -1)
-        if others:
-            distances[:, 1:], rows[:, 1:] = self._usable.query(None, others)
+        require_true_distance(self.effective_metric_, self)
+        count = self.n_samples_fit_
+        k = self._checked_k(np.empty((count, 0)), n_neighbors)
+        distances = np.zeros((count, k))
+        rows = np.arange(count).repeat(k).reshape(count, k)
+        if k > 1:
+            distances[:, 1:], rows[:, 1:] = self.kneighbors(None, k - 1)
         return self._graph(distances, rows, mode)
 
 
-class RadiusNeighborsMixin(NeighborsBase):
+class RadiusNeighborsMixin(NeighborsBase, original.RadiusNeighborsMixin):
     def radius_neighbors(
         self,
         X: ArrayLike | None = None,
@@ -230,9 +209,9 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        found = Neighbors.within(self._within(X, radius, sort_results))
-        rows = found.per_query(found.rows)
-        return (found.per_query(found.distances), rows) if return_distance else rows
+        offsets, distances, rows = self._within(X, radius, sort_results)
+        found = Neighbors.of_offsets(offsets, distances)
+        return (found.per_query(distances), found.per_query(rows)) if return_distance else found.per_query(rows)
 
     def radius_neighbors_graph(
         self,
@@ -242,12 +221,11 @@ class RadiusNeighborsMixin(NeighborsBase):
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a CSR matrix of ones, or of distances if `mode` is "distance"."""
-        found = self._within(X, radius, sort_results)
-        return as_graph(found.offsets, found.distances, found.rows, self.n_samples_fit_, mode)
+        return as_graph(*self._within(X, radius, sort_results), self.n_samples_fit_, mode)
 
-    def _within(self, X: Any, radius: float | None, nearest_first: bool) -> Any:
-        X = self._queries(X)
-        found = self._usable.query_radius(X, self.radius if radius is None else radius)
-        if not nearest_first:
-            sort_by_row(found.offsets, found.distances, found.rows, self.n_jobs)
-        return found
+    def _within(self, X: Any, radius: float | None, nearest_first: bool) -> Found:
+        queries = self._queries(X)
+        job = self._index._job(queries, self._in_use)
+        radii = self._index._radii(self.radius if radius is None else radius, job)
+        offsets, distances, rows = search_radius(job, radii, not nearest_first)
+        return offsets, distances, self._training_rows(rows)

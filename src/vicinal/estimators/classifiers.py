@@ -6,21 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import neighbors
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from vicinal.estimators.base import check_choice, documented, keep_arguments
+from vicinal.estimators.ballots import Weighed, Weights, weighed
+from vicinal.estimators.base import passes_for
 from vicinal.estimators.labels import numbered_classes
-from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.options import check_choice, documented, keep_arguments
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
-from vicinal.estimators.votes import Weights, vote, vote_of_all, weigh
-from vicinal.measure import MetricLike, Parameters
+from vicinal.estimators.votes import vote, vote_of_all
+from vicinal.index.parameters import MetricLike, Parameters
 from vicinal.runtime.arrays import Array
 
 VOTE_PARAMETERS = """class_weight : dict, list of dicts or "balanced", optional
         Scales the votes of each class. With several outputs, the factors multiply.
     ties : {"nearest", "first"}, default="nearest"
-        A split vote goes to the class with the nearest member, whose probability is raised by one unit in the last
+        A split vote goes to the class with the nearest members, whose probability is raised by one unit in the last
         place; or, as in scikit-learn, to the class that sorts first."""
 
 
@@ -49,11 +51,13 @@ class _Classifier(ClassifierMixin, Supervised):
         self.outputs_2d_ = y.ndim == 2
         self._classes, self._labels = zip(*map(numbered_classes, np.atleast_2d(y.T)), strict=True)
         self.classes_ = list(self._classes) if self.outputs_2d_ else self._classes[0]
-        self._fit_rows(X, weights)
+        kept = self._fit_rows(X, weights)
         if self.class_weight is not None:
             weights = np.ones(len(y)) if weights is None else weights
             weights[weights > 0] *= self._class_factors(weights > 0)
-        self._row_weights = weights
+        self._labels = tuple(labels[kept] for labels in self._labels)
+        self._row_weights = None if weights is None else weights[kept]
+        self._enrol(self._labels)
         return self
 
     def _class_factors(self, kept: Array) -> Array:
@@ -86,24 +90,22 @@ class _Classifier(ClassifierMixin, Supervised):
         """Decide the queries for which nobody voted. They are numbered from `first`."""
         raise NotImplementedError
 
-    def _decide(
-        self, found: Neighbors, weights: Array, labels: Array, output: int, with_shares: bool, first: int = 0
-    ) -> tuple[Array, Array]:
-        shares, winners = vote(found, labels, weights, len(self._classes[output]), self.ties == "nearest", with_shares)
+    def _decide(self, votes: Weighed, output: int, with_shares: bool, first: int = 0) -> tuple[Array, Array]:
+        shares, winners = vote(*votes, len(self._classes[output]), self.ties == "nearest", with_shares)
         if winners.min() < 0:
             self._fill_in(output, shares, winners, winners < 0, first)
         return shares, winners
 
     def _gather(self, X: Any, with_shares: bool) -> Iterator[Array]:
         """For each output, the shares or else the winners of all queries."""
-        queries, first = self._queries(X), 0
+        queries = self._queries(X)
         blocks: list[list[Array]] = [[] for _ in self._labels]
-        for found in self._blocks(queries):
-            weights = weigh(found, self.weights, self._row_weights)
-            for output, labels in enumerate(self._labels):
-                shares, winners = self._decide(found, weights, labels[found.rows], output, with_shares, first)
+        first = 0
+        for ballots in self._ballots(queries):
+            for output, votes in enumerate(weighed(ballots, self.weights)):
+                shares, winners = self._decide(votes, output, with_shares, first)
                 blocks[output].append(shares if with_shares else winners)
-            first += len(found.starts)
+            first += len(winners)
         return map(np.concatenate, blocks)
 
     def _names(self, output: int) -> Array:
@@ -124,11 +126,12 @@ class _Classifier(ClassifierMixin, Supervised):
         return tables if self.outputs_2d_ else tables[0]
 
 
+@passes_for(neighbors.KNeighborsClassifier)
 @documented(weights=WEIGHTS_PARAMETER, votes=VOTE_PARAMETERS)
 class KNeighborsClassifier(_Classifier, ByCount):
     """Classifies by a vote of the k nearest training rows.
 
-    If all of them are infinitely far, the whole training set votes.
+    Rows that tie with the k-th share the remaining places equally. If all are infinitely far, every row votes.
 
     Parameters
     ----------
@@ -163,13 +166,12 @@ class KNeighborsClassifier(_Classifier, ByCount):
 
     def _fill_in(self, output: int, shares: Array, winners: Array, silent: Array, first: int) -> None:
         self._require_a_vote()
-        weights = np.ones(self.n_samples_fit_) if self._row_weights is None else self._row_weights
-        overall, winners[silent] = vote_of_all(
-            self._labels[output], weights, len(self._classes[output]), self.ties == "nearest"
-        )
+        class_weights = np.bincount(self._labels[output], self._row_weights, len(self._classes[output]))
+        overall, winners[silent] = vote_of_all(class_weights, self.ties == "nearest")
         shares[silent] = overall[:, : shares.shape[1]]
 
 
+@passes_for(neighbors.RadiusNeighborsClassifier)
 @documented(weights=WEIGHTS_PARAMETER, votes=VOTE_PARAMETERS)
 class RadiusNeighborsClassifier(_Classifier, ByRadius):
     """Classifies by a vote of the training rows within a radius.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vicinal.index import Index
-from vicinal.inputs import is_sparse
+from vicinal.index.validation import is_sparse
 from vicinal.runtime.arrays import Array
 
 AMID = 3.0  # the highest outlier factor, among the scattered rows alone, of a place that counts as amid them

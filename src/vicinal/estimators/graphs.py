@@ -3,22 +3,17 @@
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
+from sklearn import neighbors
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from vicinal.estimators.base import (
-    KNeighborsMixin,
-    NeighborsBase,
-    RadiusNeighborsMixin,
-    as_graph,
-    check_choice,
-    documented,
-    keep_arguments,
-)
-from vicinal.measure import MetricLike, Parameters
+from vicinal.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin, as_graph, passes_for
+from vicinal.estimators.options import check_choice, documented, keep_arguments
+from vicinal.index.parameters import MetricLike, Parameters
 
 MODES = "connectivity", "distance"
 
 
+@passes_for(neighbors.NearestNeighbors)
 @documented()
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
     """Finds the k nearest rows, or those within a radius.
@@ -50,6 +45,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
         device: str = "cpu",
     ) -> None:
         keep_arguments(locals())
+
+    def _needs_distances(self) -> bool:
+        return False
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index the rows of X. `y` is ignored."""

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
-from vicinal.estimators.base import KNeighborsMixin, documented, keep_arguments
+from vicinal.estimators.base import KNeighborsMixin
 from vicinal.estimators.duplicates import point_mass_k_distances
-from vicinal.measure import MetricLike, Parameters
+from vicinal.estimators.options import documented, keep_arguments
+from vicinal.index.parameters import MetricLike, Parameters
 from vicinal.runtime.arrays import Array
 
 USUAL_THRESHOLD = -1.5  # from Breunig et al., as in scikit-learn

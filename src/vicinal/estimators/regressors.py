@@ -5,13 +5,15 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import neighbors
 
-from vicinal.estimators.base import documented, keep_arguments
-from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.ballots import Weighed, Weights, weighed
+from vicinal.estimators.base import passes_for
+from vicinal.estimators.options import documented, keep_arguments
 from vicinal.estimators.scoring import R2Mixin
 from vicinal.estimators.supervised import WEIGHTS_PARAMETER, ByCount, ByRadius, Supervised
-from vicinal.estimators.votes import Weights, average, weigh
-from vicinal.measure import MetricLike, Parameters
+from vicinal.estimators.votes import average
+from vicinal.index.parameters import MetricLike, Parameters
 from vicinal.runtime.arrays import Array
 
 
@@ -26,12 +28,16 @@ class _Regressor(R2Mixin, Supervised):
         sample_weight : array-like of shape (n_samples,), optional
             Scales each row's weight in an average. A row of weight 0 is never a neighbour.
         """
-        X, y, self._row_weights = self._read_training_data(X, y, sample_weight)
-        self._targets = np.array(np.atleast_2d(y.T), np.float64, order="C")  # one line for each output
-        if not np.isfinite(self._targets).all():
+        X, y, weights = self._read_training_data(X, y, sample_weight)
+        targets = np.array(np.atleast_2d(y.T), np.float64, order="C")  # one line for each output
+        if not np.isfinite(targets).all():
             raise ValueError("Input y contains NaN, infinity or a missing value")
-        self._target_shape, self._target_dtype = y.shape[1:], "float32" if y.dtype == np.float32 else "float64"
-        self._fit_rows(X, self._row_weights)
+        self._target_shape = y.shape[1:]
+        self._target_dtype = "float32" if y.dtype == np.float32 else "float64"
+        kept = self._fit_rows(X, weights)
+        self._targets = np.ascontiguousarray(targets[:, kept])
+        self._row_weights = None if weights is None else weights[kept]
+        self._enrol(list(self._targets))
         return self
 
     def _targets_of(self, rows: Array) -> Array:
@@ -41,26 +47,28 @@ class _Regressor(R2Mixin, Supervised):
         """The prediction where nobody votes."""
         raise NotImplementedError
 
-    def _decide(self, found: Neighbors, weights: Array, targets: Array, output: int) -> Array:
-        means = average(found, targets, weights)
-        if (silent := np.isnan(means)).any():
+    def _decide(self, votes: Weighed, output: int) -> Array:
+        means = average(*votes)
+        silent = np.isnan(means)
+        if silent.any():
             means[silent] = self._fill_in(output)
         return means
 
     def predict(self, X: ArrayLike | None) -> Array:
         """The weighted mean of each query's neighbours. None stands for each training row, left out of its own mean."""
         blocks = []
-        for found in self._blocks(self._queries(X)):
-            weights = weigh(found, self.weights, self._row_weights)
-            outputs = enumerate(self._targets)
-            blocks.append([self._decide(found, weights, targets[found.rows], output) for output, targets in outputs])
+        for ballots in self._ballots(self._queries(X)):
+            blocks.append([self._decide(votes, output) for output, votes in enumerate(weighed(ballots, self.weights))])
         means: Array = np.concatenate(blocks, axis=1).T.reshape(-1, *self._target_shape)
         return means.astype(self._target_dtype, order="C", copy=False)
 
 
+@passes_for(neighbors.KNeighborsRegressor)
 @documented(weights=WEIGHTS_PARAMETER)
 class KNeighborsRegressor(_Regressor, ByCount):
     """Predicts the mean target of the k nearest training rows, or of all rows if those are infinitely far.
+
+    Rows that tie with the k-th share the remaining places equally.
 
     Parameters
     ----------
@@ -95,6 +103,7 @@ class KNeighborsRegressor(_Regressor, ByCount):
         return float(np.average(self._targets[output], weights=self._row_weights))
 
 
+@passes_for(neighbors.RadiusNeighborsRegressor)
 @documented(weights=WEIGHTS_PARAMETER)
 class RadiusNeighborsRegressor(_Regressor, ByRadius):
     """Predicts the mean target of the training rows within a radius, or NaN, with a warning, if there are none.

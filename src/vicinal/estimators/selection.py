@@ -1,8 +1,6 @@
 """Choosing k, the weights and the metric by leave-one-out scores, from one search for each metric."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +10,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from vicinal.estimators.base import check_count, documented, keep_arguments
+from vicinal.estimators.ballots import Weighed, Weights, check_weights, uses_distances, weighed
 from vicinal.estimators.classifiers import KNeighborsClassifier
-from vicinal.estimators.groups import group_numbers, nearest_outside_group
-from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.groups import group_numbers
+from vicinal.estimators.options import check_count, documented, keep_arguments
 from vicinal.estimators.regressors import KNeighborsRegressor
 from vicinal.estimators.scoring import R2Mixin, Score, make_score
 from vicinal.estimators.supervised import Explanation
-from vicinal.estimators.votes import SAME_FOR_EVERY_K, Weights, check_weights, weigh
+from vicinal.estimators.voters import Poll
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import ignore, run, thread_count
 
@@ -62,8 +60,8 @@ class _Selector(MultiOutputMixin, BaseEstimator):
     def _estimator(self, **options: Any) -> Any:
         raise NotImplementedError
 
-    def _predictor(self, model: Any, rows: Array) -> Any:
-        """A function from some of these neighbours, and their weights, to predictions and class shares."""
+    def _predict(self, model: Any, blocks: list[list[Weighed]], order: slice | Array) -> tuple[Array, Any]:
+        """Predictions and class shares, from each block's votes for each output. `order` puts them in row order."""
         raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
@@ -120,33 +118,33 @@ class _Selector(MultiOutputMixin, BaseEstimator):
             raise ValueError(
                 f"Leaving rows out needs at least two groups of them, but all n_samples = {len(y)} form one"
             )
+        model.weights = next(
+            filter(uses_distances, all_weights), None
+        )  # so that it refuses a metric that they cannot use
         model.fit(X, y, sample_weight)
         scoring = self._default_scoring if self.scoring is None else self.scoring
         targets, classes = model._targets_of(np.arange(len(y))), getattr(model, "classes_", None)
         score = make_score(scoring, targets, classes, sample_weight, groups)
-        found = Neighbors.nearest(*nearest_outside_group(model._index, groups, int(most)))
+        is_grouped = groups.max() + 1 < len(groups)
+        polls = list(model._voters.nearest(None, int(most), groups if is_grouped else None))
         for weights in all_weights:
             model.weights = weights
-            for k, result in enumerate(self._score_each_k(model, found, score), 1):
+            for k, result in enumerate(self._score_each_k(model, polls, score), 1):
                 yield weights, k, result
 
-    def _score_each_k(self, model: Any, found: Neighbors, score: Score) -> list[tuple[float, float]]:
-        distances, rows = found.per_query(found.distances), found.per_query(found.rows)
+    def _score_each_k(self, model: Any, polls: list[Poll], score: Score) -> list[tuple[float, float]]:
+        count = model.n_samples_fit_
+        most = polls[0].rows.shape[1]
+        in_order = all(isinstance(poll.queries, slice) for poll in polls)
+        order = slice(None) if in_order else np.argsort(np.concatenate([poll.queries for poll in polls]))
 
-        def score_afresh(k: int, _: Any) -> tuple[float, float]:
-            nearest = Neighbors.nearest(distances[:, :k], rows[:, :k])
-            predict = self._predictor(model, nearest.rows)
-            return score(*predict(nearest, weigh(nearest, model.weights, model._row_weights)))
+        def score_k(k: int, _: Any) -> tuple[float, float]:
+            blocks = [list(weighed(poll.ballots, model.weights, k)) for poll in polls]
+            return score(*self._predict(model, blocks, order))
 
-        def score_prefix(predict: Any, weights: Array, k: int, _: Any) -> tuple[float, float]:
-            return score(*predict(replace(found, lengths=np.full(len(rows), k)), weights))
-
-        work: Any = score_afresh
-        if model.weights in SAME_FOR_EVERY_K:
-            weights = weigh(found, model.weights, model._row_weights)
-            work = partial(score_prefix, self._predictor(model, found.rows), weights)
-        threads = 1 if callable(model.weights) or callable(self.scoring) else thread_count(self.n_jobs, 10 * rows.size)
-        return run(work, range(1, rows.shape[1] + 1), threads, ignore)
+        is_own_code = callable(model.weights) or callable(self.scoring)
+        threads = 1 if is_own_code else thread_count(self.n_jobs, 10 * count * most)
+        return [score_k(1, None), *run(score_k, range(2, most + 1), threads, ignore)]  # the first prepares for all
 
     def _choose(self, candidates: list[dict[str, Any]], means: Array, errors: Array) -> None:
         columns = {
@@ -240,18 +238,15 @@ class KNeighborsClassifierCV(ClassifierMixin, _Selector):
         shared = {name: getattr(self, name) for name in ("class_weight", "ties", "algorithm", "n_jobs", "device")}
         return KNeighborsClassifier(p=None, **options, **shared)
 
-    def _predictor(self, model: Any, rows: Array) -> Any:
-        voters = [labels[rows] for labels in model._labels]
+    def _predict(self, model: Any, blocks: list[list[Weighed]], order: slice | Array) -> tuple[Array, Any]:
         with_shares = self.scoring not in (None, "accuracy", "balanced_accuracy")
-
-        def predict(found: Neighbors, weights: Array) -> tuple[Array, Any]:
-            shares, winners = zip(
-                *(model._decide(found, weights, labels, output, with_shares) for output, labels in enumerate(voters)),
-                strict=True,
-            )
-            return model._named(winners), list(shares) if model.outputs_2d_ else shares[0]
-
-        return predict
+        shares = []
+        winners = []
+        for output, parts in enumerate(zip(*blocks, strict=True)):
+            own_shares, own_winners = zip(*(model._decide(votes, output, with_shares) for votes in parts), strict=True)
+            shares.append(np.concatenate(own_shares)[order])
+            winners.append(np.concatenate(own_winners)[order])
+        return model._named(winners), shares if model.outputs_2d_ else shares[0]
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
         """The best estimator's class probabilities."""
@@ -291,11 +286,6 @@ class KNeighborsRegressorCV(R2Mixin, _Selector):
     def _estimator(self, **options: Any) -> KNeighborsRegressor:
         return KNeighborsRegressor(p=None, **options, algorithm=self.algorithm, n_jobs=self.n_jobs, device=self.device)
 
-    def _predictor(self, model: Any, rows: Array) -> Any:
-        voters = [targets[rows] for targets in model._targets]
-
-        def predict(found: Neighbors, weights: Array) -> tuple[Array, None]:
-            means = [model._decide(found, weights, targets, output) for output, targets in enumerate(voters)]
-            return np.transpose(means).reshape(-1, *model._target_shape), None
-
-        return predict
+    def _predict(self, model: Any, blocks: list[list[Weighed]], order: slice | Array) -> tuple[Array, Any]:
+        means = [[model._decide(votes, output) for output, votes in enumerate(block)] for block in blocks]
+        return np.concatenate(means, axis=1).T[order].reshape(-1, *model._target_shape), None

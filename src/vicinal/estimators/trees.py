@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.index import Index
-from vicinal.inputs import is_sparse
+from vicinal.index.plan import algorithms_for
+from vicinal.index.validation import is_sparse
+from vicinal.metrics.names import METRICS, entry_for
 from vicinal.runtime.arrays import Array
 
-# scikit-learn prunes these as if they obeyed the triangle inequality. They are scanned instead.
-NOT_FOR_BALLS = "braycurtis", "dice", "russellrao"
+SCIPY_OPTIONS = {"leafsize", "compact_nodes", "copy_data", "balanced_tree"}
 PLAIN_NORMS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
@@ -37,9 +38,20 @@ def build_index(X: Any, metric: Any, algorithm: str, **options: Any) -> Index:
     if algorithm in ("kd_tree", "ball_tree") and is_sparse(X):
         warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
         algorithm = "brute"
-    if (algorithm == "ball_tree" and (callable(metric) or metric in NOT_FOR_BALLS)) or hasattr(metric, "pairwise"):
+    entry = entry_for(metric)
+    if (algorithm == "ball_tree" and (entry.scanned_in_balls if entry else callable(metric))) or hasattr(
+        metric, "pairwise"
+    ):
         algorithm = "brute"
     return Index(X, metric, algorithm=algorithm, **options)
+
+
+def _metrics_for(algorithm: str) -> list[str]:
+    names = []
+    for name, entry in METRICS.items():
+        if algorithm in algorithms_for(entry.example()) or (algorithm == "ball_tree" and entry.scanned_in_balls):
+            names += [name, *entry.aliases]
+    return names
 
 
 class Tree:
@@ -54,6 +66,11 @@ class Tree:
         sample_weight: ArrayLike | None = None,
         **kwargs: Any,
     ) -> None:
+        if scipy_options := sorted(SCIPY_OPTIONS & kwargs.keys()):
+            raise TypeError(
+                f"{scipy_options[0]} is an option of SciPy's KDTree, and this one is scikit-learn's, whose answers "
+                "have other shapes. For SciPy's, use vicinal.spatial.KDTree"
+            )
         metric, parameters = metric_options(metric, 2, kwargs)
         self._index = build_index(X, metric, self._algorithm, leaf_size=leaf_size, metric_params=parameters)
         self.sample_weight = sample_weight
@@ -121,9 +138,10 @@ class Tree:
         radii = np.squeeze(r) if np.size(r) == 1 else r
         if count_only:
             return self._index.count(X, radii)
-        found = Neighbors.within(self._index.query_radius(X, radii))
-        rows = found.per_query(found.rows)
-        return (rows, found.per_query(found.distances)) if return_distance else rows
+        within = self._index.query_radius(X, radii)
+        found = Neighbors.of_offsets(within.offsets, within.distances)
+        rows = found.per_query(within.rows)
+        return (rows, found.per_query(within.distances)) if return_distance else rows
 
     def two_point_correlation(self, X: ArrayLike, r: ArrayLike, dualtree: bool = False) -> Array:
         """For each radius, the number of (query, row) pairs within it."""
@@ -153,33 +171,11 @@ class KDTree(Tree):
     """
 
     _algorithm = "kd_tree"
-    valid_metrics: ClassVar[list[str]] = [
-        "euclidean",
-        "l2",
-        "minkowski",
-        "p",
-        "manhattan",
-        "cityblock",
-        "l1",
-        "chebyshev",
-        "infinity",
-        "sqeuclidean",
-        "seuclidean",
-        "mahalanobis",
-        "cosine",
-        "correlation",
-        "bhattacharyya",
-        "hellinger",
-        "haversine",
-    ]
+    valid_metrics = _metrics_for("kd_tree")
 
 
 class BallTree(Tree):
     """A ball tree with scikit-learn's interface. Parameters are as for `KDTree`, and it takes more metrics."""
 
     _algorithm = "ball_tree"
-    valid_metrics: ClassVar[list[str]] = [
-        *KDTree.valid_metrics,
-        *NOT_FOR_BALLS,
-        *["canberra", "hamming", "matching", "jaccard", "rogerstanimoto", "sokalmichener", "sokalsneath", "pyfunc"],
-    ]
+    valid_metrics: ClassVar[list[str]] = [*_metrics_for("ball_tree"), "pyfunc"]

@@ -1,131 +1,147 @@
-"""Weighing neighbours, and counting their votes or averaging their targets."""
-
-from collections.abc import Callable
-from typing import Any
+"""Counting weighed votes, and averaging weighed targets."""
 
 import numpy as np
 
-from vicinal.estimators.base import check_choice
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.runtime.arrays import Array
-from vicinal.runtime.jit import inline, kernel
+from vicinal.runtime.jit import inline, kernel, record
 from vicinal.runtime.pointers import Pointer, pointer
-from vicinal.runtime.vectors import minimum, reinterpret
+from vicinal.runtime.vectors import absolute, maximum, minimum, reinterpret
+from vicinal.search.merging import Lists
 
-Weights = str | Callable[[Array], Any] | None
-SAME_FOR_EVERY_K = None, "uniform", "distance"  # a neighbour's weight does not depend on those farther away
-
-
-def check_weights(weights: Weights) -> None:
-    if not callable(weights):
-        check_choice("weights", weights, ("uniform", "distance", "gaussian", "triangular", None))
+DRAWN = 1e-12  # tallies that differ by less, relatively, differ by the order of their sums alone
+NO_VOTE = -1
 
 
-def _by_distance(found: Neighbors, weights: str | None) -> Array:
-    distances, finite = found.distances, found.distances < np.inf
-    if weights in (None, "uniform") or not len(distances):
-        return finite.astype(np.float64)
-    starts, lengths = found.starts[found.lengths > 0], found.lengths[found.lengths > 0]
-    with np.errstate(invalid="ignore"):
-        if weights == "distance":  # relative to the nearest, so that nothing overflows and exact matches take all
-            return np.where(distances == 0, 1, np.where(finite, distances[starts].repeat(lengths) / distances, 0))
-        # The kernel ends a little past the farthest neighbour, which therefore keeps a say.
-        farthest = np.maximum.reduceat(np.where(finite, distances, 0), starts)
-        spans = distances / np.where(farthest > 0, farthest * (lengths + 1) / lengths, 1).repeat(lengths)
-    return np.exp(-2 * spans**2) if weights == "gaussian" else np.maximum(1 - spans, 0)
+@record
+class _Vote:
+    """One query's."""
 
+    labels: Pointer
+    weights: Pointer
+    distances: Pointer
+    count: int
+    tallies: Pointer  # of each class, as a share
+    recent: Pointer  # zeros, for the votes at one distance
+    classes: int
 
-def weigh(found: Neighbors, weights: Weights, row_weights: Array | None) -> Array:
-    """Each neighbour's weight. One at infinite distance has none."""
-    check_weights(weights)  # which `set_params` may change without a new fit
-    if callable(weights):
-        given = weights(found.per_query(found.distances))
-        values = np.array(given if found.k else np.concatenate(given), np.float64).ravel()
-        if values.shape != found.distances.shape:
-            raise ValueError("The weights function must return one weight for each distance")
-        values[found.distances == np.inf] = 0
-        if not (values > -np.inf).all():
-            raise ValueError("The weights function returned NaN or minus infinity")
-        if (infinite := values == np.inf).any():  # as 1/d gives for an exact match: those take the whole vote
-            values = np.where(np.isin(found.owners(), found.owners()[infinite]), infinite, values)
-    else:
-        values = _by_distance(found, weights)
-    return values if row_weights is None else values * row_weights[found.rows]
+    def candidates(self) -> int:
+        """Classes are gone through by class or by voter, whichever are fewer."""
+        return minimum(self.classes, self.count)
+
+    def label(self, candidate: int) -> int:
+        return candidate if self.classes <= self.count else self.labels[candidate]
 
 
 @inline
-def _winner(
-    tallies: Pointer, classes: int, voters: Pointer, votes: Pointer, count: int, total: float, nearest_wins: bool
-) -> tuple[int, bool]:
-    """The winning class, and whether it won a tie by being nearest."""
-    winner, best, tied = -1, -np.inf, False
-    for entry in range(minimum(classes, count)):  # by class or by voter, whichever are fewer
-        label = entry if classes <= count else voters[entry]
-        share = tallies[label] / total
-        if share > best:
-            winner, best, tied = label, share, False
-        elif share == best and label != winner:
-            winner, tied = minimum(label, winner), True
-    if not (tied and nearest_wins):
-        return winner, False
-    voter = 0
-    while tallies[voters[voter]] / total != best or votes[voter] == 0:
-        voter += 1
-    return voters[voter], True
+def _least_drawn(best: float) -> float:
+    return best - DRAWN * absolute(best)
+
+
+@inline
+def _narrow_by_nearness(vote: _Vote, least: float) -> None:
+    """Of the classes that reach `least`, strike out those whose members are not the nearest, distance by distance."""
+    start = 0
+    rivals = True
+    while start < vote.count and rivals:
+        stop = start
+        while stop < vote.count and vote.distances[stop] == vote.distances[start]:
+            vote.recent[vote.labels[stop]] += vote.weights[stop]
+            stop += 1
+        best = 0.0
+        for voter in range(start, stop):
+            if vote.tallies[vote.labels[voter]] >= least:
+                best = maximum(vote.recent[vote.labels[voter]], best)
+        survivor = NO_VOTE
+        rivals = False
+        for candidate in range(vote.candidates()):
+            label = vote.label(candidate)
+            if vote.recent[label] < _least_drawn(best):
+                vote.tallies[label] = -np.inf
+            elif vote.tallies[label] >= least:
+                rivals |= survivor != NO_VOTE and survivor != label
+                survivor = label
+        for voter in range(start, stop):
+            vote.recent[vote.labels[voter]] = 0
+        start = stop
+
+
+@inline
+def _winner(vote: _Vote, nearest_wins: bool, shares: Pointer, with_shares: bool) -> int:
+    """In a draw, the winner's share is raised by one unit in the last place, so that argmax agrees."""
+    best = -np.inf
+    for candidate in range(vote.candidates()):
+        best = maximum(vote.tallies[vote.label(candidate)], best)
+    least = _least_drawn(best)
+    winner = NO_VOTE
+    is_drawn = False
+    for candidate in range(vote.candidates()):
+        label = vote.label(candidate)
+        if with_shares:
+            shares[label] = best if vote.tallies[label] >= least else vote.tallies[label]
+        if vote.tallies[label] >= least:
+            is_drawn |= winner != NO_VOTE and winner != label
+            winner = label if winner == NO_VOTE else minimum(label, winner)
+    if not (is_drawn and nearest_wins):
+        return winner
+    _narrow_by_nearness(vote, least)
+    winner = vote.classes
+    for candidate in range(vote.candidates()):
+        if vote.tallies[vote.label(candidate)] >= least:
+            winner = minimum(vote.label(candidate), winner)
+    if with_shares:
+        shares[winner] = reinterpret(reinterpret(best, np.int64) + 1, np.float64)
+    return winner
 
 
 @kernel
-def _vote(
-    starts: Array,
-    lengths: Array,
-    labels: Array,
-    weights: Array,
-    nearest_wins: bool,
-    tallies: Array,
-    shares: Array,
-    winners: Array,
+def _count_votes(
+    voters: Lists, weights: Array, nearest_wins: bool, zeros: Array, shares: Array, winners: Array
 ) -> None:
-    classes, own = len(tallies), pointer(tallies, 0)
-    for query in range(len(starts)):
-        voters, votes = pointer(labels, starts[query]), pointer(weights, starts[query])
-        count, total = lengths[query], 0.0
-        for voter in range(count):
-            if not 0 <= voters[voter] < classes:
+    """The voters' `rows` are their labels."""
+    for query in range(len(winners)):
+        start = voters.starts[query]
+        own = pointer(voters.rows, start), pointer(weights, start), pointer(voters.distances, start)
+        vote = _Vote(own[0], own[1], own[2], voters.counts[query], pointer(zeros, 0), pointer(zeros, 1), zeros.shape[1])
+        total = 0.0
+        for voter in range(vote.count):
+            if not 0 <= vote.labels[voter] < vote.classes:
                 raise ValueError("A label is out of range: the model is corrupt")
-            own[voters[voter]] += votes[voter]
-            total += votes[voter]
-        winner, by_nearness = _winner(own, classes, voters, votes, count, total, nearest_wins) if total else (-1, False)
-        winners[query], result = winner, pointer(shares, query)
-        for label in range(shares.shape[1] if total else 0):
-            result[label] = own[label] / total
-        if by_nearness and shares.shape[1]:  # so that argmax agrees
-            result[winner] = reinterpret(reinterpret(result[winner], np.int64) + 1, np.float64)
-        for entry in range(minimum(classes, count)):
-            own[entry if classes <= count else voters[entry]] = 0
+            vote.recent[vote.labels[voter]] += vote.weights[voter]
+            total += vote.weights[voter]
+        for candidate in range(vote.candidates()):
+            vote.tallies[vote.label(candidate)] = vote.recent[vote.label(candidate)] / total
+        for candidate in range(vote.candidates()):
+            vote.recent[vote.label(candidate)] = 0
+        winners[query] = _winner(vote, nearest_wins, pointer(shares, query), shares.shape[1] > 0) if total else NO_VOTE
 
 
 def vote(
-    found: Neighbors, labels: Array, weights: Array, classes: int, nearest_wins: bool, with_shares: bool = True
+    found: Neighbors, weights: Array, labels: Array, classes: int, nearest_wins: bool, with_shares: bool = True
 ) -> tuple[Array, Array]:
-    """Each class's share, and the winner or -1 if nobody votes. `labels` and `weights` have one entry a neighbour.
+    """Each class's share, and the winner or `NO_VOTE`. Without shares, their table has no columns.
 
-    Without shares, their table has no columns.
+    A draw that nearness does not settle goes to the first class.
     """
-    shares, winners = np.zeros((len(found.starts), classes * with_shares)), np.empty(len(found.starts), np.int64)
-    _vote(found.starts, found.lengths, labels, weights, nearest_wins, np.zeros(classes), shares, winners)
+    shares = np.zeros((len(found.starts), classes * with_shares))
+    winners = np.empty(len(found.starts), np.int64)
+    voters = Lists(found.starts, found.lengths, found.distances, labels)
+    _count_votes(voters, weights, bool(nearest_wins), np.zeros((2, classes)), shares, winners)
     return shares, winners
 
 
-def vote_of_all(labels: Array, weights: Array, classes: int, nearest_wins: bool) -> tuple[Array, Array]:
-    """One vote among all these voters, with the first counting as the nearest."""
-    everyone = Neighbors(np.zeros(1, np.int64), np.array([len(labels)]), np.empty(0), np.empty(0))
-    return vote(everyone, labels, weights.astype(np.float64), classes, nearest_wins)
+def vote_of_all(class_weights: Array, nearest_wins: bool) -> tuple[Array, Array]:
+    """One vote among all the training rows, given the weight of each class."""
+    classes = len(class_weights)
+    everyone = Neighbors.of_table(np.zeros((1, classes)))
+    return vote(everyone, class_weights.astype(np.float64), np.arange(classes), classes, nearest_wins)
 
 
 @kernel
 def _average(starts: Array, lengths: Array, targets: Array, weights: Array, means: Array) -> None:
     for query in range(len(starts)):
-        values, votes = pointer(targets, starts[query]), pointer(weights, starts[query])
+        values = pointer(targets, starts[query])
+        votes = pointer(weights, starts[query])
         weighted = total = 0.0
         for voter in range(lengths[query]):
             weighted += votes[voter] * values[voter]
@@ -133,8 +149,8 @@ def _average(starts: Array, lengths: Array, targets: Array, weights: Array, mean
         means[query] = weighted / total
 
 
-def average(found: Neighbors, targets: Array, weights: Array) -> Array:
-    """Weighted means, or NaN if nobody votes. `targets` and `weights` have one entry a neighbour."""
+def average(found: Neighbors, weights: Array, targets: Array) -> Array:
+    """Weighted means, or NaN if nobody votes."""
     means = np.empty(len(found.starts))
     _average(found.starts, found.lengths, targets, weights, means)
     return means

@@ -4,6 +4,8 @@ A metric is a record. `distance` is its definition, and every reported distance 
 rule rows out: `embed` maps rows into a `space`, where a row at distance r lies within `reach(r)` of the query.
 """
 
+from typing import Any
+
 from vicinal.metrics.pairs import Pair
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.vectors import Vector
@@ -11,30 +13,36 @@ from vicinal.runtime.vectors import Vector
 # More than the relative error of any distance. Bounds are loosened by it before they rule anything out.
 ROUNDING = 2.0**-30
 LARGEST_VALUE = 1e150  # in a row or its embedding: no sum of squares overflows
-Fault = tuple[Array, str]  # which values are unfit, if any, and why
+Invalid = tuple[Array, str]  # which values are unfit, if any, and why
 
 
 class Metric:
-    obeys_triangle = False  # as a space, it suits a ball tree
-    fits_boxes = False  # as a space, it suits a kd-tree: it grows with the gap on each axis
-    is_one_sum = False  # its proxy is one `pair.total` of plain terms, so several queries can share a pass
+    obeys_triangle: Any = False  # as a space, it suits a ball tree
+    fits_boxes: Any = False  # as a space, it suits a kd-tree: it grows with the gap on each axis
+    is_one_sum = False  # its reduced distance is one `pair.total` of plain terms, so several queries can share a pass
     is_symmetric = False  # to the last bit
+    can_be_negative = False
     allows_nan = False
     allows_infinity = False
+    effort: Any = 1  # the work of a distance, as a multiple of a Euclidean one
 
     def distance(self, pair: Pair) -> Vector:
         """In kernels: the distance from a stored row, or from each row of a block, to a query."""
-        return self.from_proxy(self.proxy(pair), pair)
+        return self.distance_given(self.reduced_distance(pair), pair)
 
-    # A proxy grows with distance and is cheaper, as a square is.
+    # A reduced distance grows with distance and is cheaper, as a square is.
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         raise NotImplementedError
 
-    def from_proxy(self, proxy: Vector, pair: Pair) -> Vector:
-        return proxy
+    def distance_given(self, reduced: Vector, pair: Pair) -> Vector:
+        return self.from_reduced(reduced)
 
-    def to_proxy(self, distance: Vector) -> Vector:
+    def from_reduced(self, reduced: Vector) -> Vector:
+        """Right but for underflow, which only `distance_given` can undo."""
+        return reduced
+
+    def to_reduced(self, distance: Vector) -> Vector:
         return distance
 
     def reach(self, distance: float) -> float:
@@ -53,10 +61,14 @@ class Metric:
         """The rows as points of `space`, and the most that rounding has moved any. New points are float64."""
         return rows, 0.0
 
+    def canonical(self, rows: Array) -> Array:
+        """Valid rows as the formula wants them. Most take them as they are."""
+        return rows
+
     @property
     def takes_any_value(self) -> bool:
-        return type(self).fault is Metric.fault
+        return type(self).invalid_values is Metric.invalid_values
 
-    def fault(self, rows: Array) -> Fault | None:
+    def invalid_values(self, rows: Array) -> Invalid | None:
         """Which values the metric cannot take, beyond those that none can."""
         return None

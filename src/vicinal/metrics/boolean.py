@@ -16,12 +16,13 @@ class _Ones(Products):
 
 class Boolean(Metric):
     size: float  # bits in a row
+    effort = 4
 
     def of_counts(self, both: Vector, x: Vector, y: Vector) -> Vector:
-        """The proxy, given how many bits are set in both rows and in each."""
+        """The reduced distance, given how many bits are set in both rows and in each."""
         raise NotImplementedError
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         both, x, y = untile(pair.total(_Ones()))
         return self.of_counts(both, x, y)
 
@@ -40,10 +41,10 @@ class Matching(Boolean):
     def of_counts(self, both: Vector, x: Vector, y: Vector) -> Vector:
         return (x - both) + (y - both)
 
-    def from_proxy(self, proxy: Vector, pair: Pair) -> Vector:
-        return proxy / self.size
+    def from_reduced(self, reduced: Vector) -> Vector:
+        return reduced / self.size
 
-    def to_proxy(self, distance: Vector) -> Vector:
+    def to_reduced(self, distance: Vector) -> Vector:
         return distance * self.size
 
 

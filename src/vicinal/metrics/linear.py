@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vicinal.metrics.base import LARGEST_VALUE, Fault, Metric
+from vicinal.metrics.base import LARGEST_VALUE, Invalid, Metric
 from vicinal.metrics.norms import MAGNIFY, TINY_SQUARE, Euclidean
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Terms, padded
 from vicinal.runtime.arrays import Array
@@ -26,7 +26,7 @@ class _ScaleGaps(Change, Terms):
         return self.apply(x, y, pair, axis)[0]
 
 
-def _too_large(rows: Array, centre: Array, scales: Array) -> Fault | None:
+def _too_large(rows: Array, centre: Array, scales: Array) -> Invalid | None:
     largest = max(float(rows.max()) - centre.min(), centre.max() - float(rows.min()))
     with np.errstate(over="ignore"):
         if largest * scales.sum() <= LARGEST_VALUE:
@@ -45,11 +45,15 @@ class Weighted(Metric):
     centre: Array  # keeps the embedding's rounding small
     is_symmetric = True
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return self.norm.distance(ChangedPair(pair, _ScaleGaps(pointer(self.scales, 0))))
 
     def reach(self, distance: float) -> float:
         return self.norm.reach(distance)
+
+    @property
+    def effort(self) -> float:
+        return 1.3 * self.norm.effort
 
     @property
     def space(self) -> Metric:
@@ -59,7 +63,7 @@ class Weighted(Metric):
         embedded = (rows - self.centre) * self.scales[: len(self.centre)]
         return embedded, 2.0**-51 * len(self.centre) * max(embedded.max(), -embedded.min())
 
-    def fault(self, rows: Array) -> Fault | None:
+    def invalid_values(self, rows: Array) -> Invalid | None:
         return _too_large(rows, self.centre, self.scales[: len(self.centre)])
 
 
@@ -83,11 +87,15 @@ class Mahalanobis(Metric):
             total = total + along * along
         return total
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         total = self.squares(pair, 1.0)
         if bits(total < TINY_SQUARE):
             return where(total < TINY_SQUARE, sqrt(self.squares(pair, MAGNIFY)) * (1 / MAGNIFY), sqrt(total))
         return sqrt(total)
+
+    @property
+    def effort(self) -> float:
+        return len(self.whitener)
 
     @property
     def space(self) -> Metric:
@@ -98,7 +106,7 @@ class Mahalanobis(Metric):
         offsets, width = rows - self.centre, len(self.centre)
         return offsets @ self.whitener[:, :width].T, 2.0**-51 * (width + 16) * (np.abs(offsets) @ self.gains).max()
 
-    def fault(self, rows: Array) -> Fault | None:
+    def invalid_values(self, rows: Array) -> Invalid | None:
         return _too_large(rows, self.centre, self.gains)
 
 

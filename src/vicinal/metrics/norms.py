@@ -23,7 +23,7 @@ class _MagnifiedSquares(Terms):
 class Norm(Metric, Terms):
     obeys_triangle = fits_boxes = is_one_sum = is_symmetric = True
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return pair.total(self)
 
 
@@ -32,12 +32,17 @@ class Euclidean(Norm):
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return (x - y) * (x - y)
 
-    def from_proxy(self, proxy: Vector, pair: Pair) -> Vector:
-        if bits(proxy < TINY_SQUARE):
-            return where(proxy < TINY_SQUARE, sqrt(pair.total(_MagnifiedSquares(MAGNIFY))) * (1 / MAGNIFY), sqrt(proxy))
-        return sqrt(proxy)
+    def distance_given(self, reduced: Vector, pair: Pair) -> Vector:
+        if bits(reduced < TINY_SQUARE):
+            return where(
+                reduced < TINY_SQUARE, sqrt(pair.total(_MagnifiedSquares(MAGNIFY))) * (1 / MAGNIFY), sqrt(reduced)
+            )
+        return sqrt(reduced)
 
-    def to_proxy(self, distance: Vector) -> Vector:
+    def from_reduced(self, reduced: Vector) -> Vector:
+        return sqrt(reduced)
+
+    def to_reduced(self, distance: Vector) -> Vector:
         return distance * distance
 
 
@@ -45,7 +50,7 @@ class Euclidean(Norm):
 class SquaredEuclidean(Metric):
     is_one_sum = is_symmetric = True
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return pair.total(Euclidean())
 
     def reach(self, distance: float) -> float:
@@ -100,13 +105,17 @@ class Minkowski(Metric):
         space_p = 1 if p < 2 else 2 if p <= 4 else p
         return plain.get(p) or Minkowski(p, float(width ** max(0, 1 / space_p - 1 / p)))
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         largest = pair.total(Chebyshev())
         scale = where(largest > 0, largest, 1.0)  # powers of gaps up to 1 cannot overflow
         return largest * power(pair.total(_Powers(scale, self.p)), 1 / self.p)
 
     def reach(self, distance: float) -> float:
         return distance * self.stretch
+
+    @property
+    def effort(self) -> float:
+        return 8 if (2 * self.p).is_integer() and self.p <= 32 else 150
 
     @property
     def space(self) -> Metric:

@@ -6,14 +6,13 @@ of pair put axis j into partial sum j mod 8 and add the partial sums in order, s
 
 import numpy as np
 
-from vicinal.runtime.arrays import Array
+from vicinal.runtime.arrays import Array, for_kernels, read_only
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load, load_first, spread
 from vicinal.runtime.pointers import Pointer, pointer, prefetch
 from vicinal.runtime.target import HAS_AVX512
 from vicinal.runtime.vectors import (
     Vector,
-    convert,
     full,
     lane_numbers,
     largest_lane,
@@ -23,6 +22,7 @@ from vicinal.runtime.vectors import (
     sum_in_order,
     tile,
     where,
+    widen,
 )
 
 PARTIAL_SUMS = 8
@@ -53,11 +53,15 @@ class Pair:
 
     def stored(self, axis: int) -> Vector:
         """The stored side's value on one axis."""
-        return convert(load(self.x + axis * BLOCK, BLOCK), np.float64)
+        return widen(load(self.x + axis * BLOCK, BLOCK))
 
     def pick(self, values: Pointer, axis: int) -> Vector:
         """Inside a term: its share of per-axis values, which are padded to a multiple of `PARTIAL_SUMS`."""
         return values[axis]
+
+    def opposite(self, stored: Vector, axis: int) -> Vector:
+        """Inside a term: where the stored side stands for one extreme of a box, its other extreme."""
+        return stored
 
     def total(self, terms: Terms) -> Vector:
         """Axis after axis. Beyond `PARTIAL_SUMS` axes this is not the fixed order, and is good only for bounds."""
@@ -123,8 +127,17 @@ class _Boxes(Pair):
     """A block of boxes: lower corners, then upper ones."""
 
     def sides(self, axis: int) -> tuple[Vector, Vector]:
-        low, high = load(self.x + axis * BLOCK, BLOCK), load(self.x + (self.width + axis) * BLOCK, BLOCK)
-        return convert(low, np.float64), convert(high, np.float64)
+        low = load(self.x + axis * BLOCK, BLOCK)
+        high = load(self.x + (self.width + axis) * BLOCK, BLOCK)
+        return widen(low), widen(high)
+
+    def nearest(self, axis: int) -> Vector:
+        low, high = self.sides(axis)
+        return maximum(minimum(high, self.y[axis]), low)
+
+    def farthest(self, axis: int) -> Vector:
+        low, high = self.sides(axis)
+        return where(high - self.y[axis] > self.y[axis] - low, high, low)
 
 
 @record
@@ -136,8 +149,10 @@ class BoxPair(_Boxes):
     width: int
 
     def stored(self, axis: int) -> Vector:
-        low, high = self.sides(axis)
-        return maximum(minimum(high, self.y[axis]), low)
+        return self.nearest(axis)
+
+    def opposite(self, stored: Vector, axis: int) -> Vector:
+        return self.farthest(axis)
 
 
 @record
@@ -149,8 +164,10 @@ class FarCornerPair(_Boxes):
     width: int
 
     def stored(self, axis: int) -> Vector:
-        low, high = self.sides(axis)
-        return where(high - self.y[axis] > self.y[axis] - low, high, low)
+        return self.farthest(axis)
+
+    def opposite(self, stored: Vector, axis: int) -> Vector:
+        return self.nearest(axis)
 
 
 class _Row(Pair):
@@ -158,7 +175,7 @@ class _Row(Pair):
         pass
 
     def stored(self, axis: int) -> float:
-        return np.float64(self.x[axis])
+        return widen(self.x[axis])
 
     def pick(self, values: Pointer, axis: int) -> Vector:
         return load(values + axis, PARTIAL_SUMS)
@@ -169,11 +186,11 @@ class _Row(Pair):
         for axis in range(0, whole, PARTIAL_SUMS):
             self.look_ahead(axis)
             x, y = load(self.x + axis, PARTIAL_SUMS), load(self.y + axis, PARTIAL_SUMS)
-            total = terms.add(total, terms.term(convert(x, np.float64), convert(y, np.float64), self, axis))
+            total = terms.add(total, terms.term(widen(x), widen(y), self, axis))
         if left:
             self.look_ahead(self.width - 1)
             x, y = load_first(self.x + whole, PARTIAL_SUMS, left), load_first(self.y + whole, PARTIAL_SUMS, left)
-            term = terms.term(convert(x, np.float64), convert(y, np.float64), self, whole)
+            term = terms.term(widen(x), widen(y), self, whole)
             total = terms.add(total, where(lane_numbers(PARTIAL_SUMS) < left, term, 0.0))
         return terms.add_lanes(total)
 
@@ -308,7 +325,8 @@ def _read_lanes(blocks: Array, positions: Array, rows: Array) -> None:
 
 def rows_in_blocks(blocks: Array, positions: Array) -> Array:
     """A copy of the rows at some positions of an array of blocks."""
-    _read_lanes(blocks, positions.astype(np.int64), rows := np.empty((len(positions), blocks.shape[1]), blocks.dtype))
+    rows = np.empty((len(positions), blocks.shape[1]), blocks.dtype)
+    _read_lanes(read_only(for_kernels(blocks)), positions.astype(np.int64), for_kernels(rows))
     return rows
 
 

@@ -8,6 +8,7 @@ from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.boolean import Jaccard
 from vicinal.metrics.norms import TINY_SQUARE, Euclidean, Manhattan, SquaredEuclidean
 from vicinal.metrics.pairs import Pair
+from vicinal.metrics.products import InnerProduct
 from vicinal.metrics.spherical import Cosine, cosine_distance
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
@@ -61,19 +62,30 @@ class _Jaccard(SparseMetric):
         return Jaccard(0.0).of_counts(shared, x_size, y_size)
 
 
+@record
+class _SharedProducts(SparseMetric):
+    can_be_negative = True
+
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+        return (0.0 - shared <= limit) & (x_size > -1)
+
+    def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
+        return 0.0 - shared
+
+
 class _Expanded(SparseMetric):
-    """A norm whose proxy is both sizes less twice the shared sum. Where that cancels, the rows are walked instead."""
+    """Its reduced distance is both sizes less twice the shared sum. Where that cancels, the rows are walked."""
 
     norm: Metric
 
     def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
-        return (x_size + y_size) * (1 - ROUNDING) - 2 * shared <= self.norm.to_proxy(limit) + TINY_SQUARE
+        return (x_size + y_size) * (1 - ROUNDING) - 2 * shared <= self.norm.to_reduced(limit) + TINY_SQUARE
 
     def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
-        proxy = x_size + y_size - 2 * shared
+        reduced = x_size + y_size - 2 * shared
         return (
-            self.norm.from_proxy(proxy, pair)
-            if 16 * proxy > x_size + y_size + TINY_SQUARE
+            self.norm.distance_given(reduced, pair)
+            if 16 * reduced > x_size + y_size + TINY_SQUARE
             else self.norm.distance(pair)
         )
 
@@ -84,7 +96,7 @@ class _Squares(_Expanded):
 
 
 @record
-class _Gaps(_Expanded):
+class _SharedGaps(_Expanded):
     norm: Metric
 
     def shared(self, x: float, y: float) -> float:
@@ -94,7 +106,8 @@ class _Gaps(_Expanded):
 SPARSE_FORMS: dict[type, SparseMetric] = {
     Cosine: _Cosine(),
     Jaccard: _Jaccard(),
+    InnerProduct: _SharedProducts(),
     Euclidean: _Squares(Euclidean()),
     SquaredEuclidean: _Squares(SquaredEuclidean()),
-    Manhattan: _Gaps(Manhattan()),
+    Manhattan: _SharedGaps(Manhattan()),
 }

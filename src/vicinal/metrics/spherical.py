@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from vicinal.metrics.base import Fault, Metric
+from vicinal.metrics.base import Invalid, Metric
 from vicinal.metrics.norms import Euclidean
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Peak, Products, Sums
-from vicinal.runtime.arrays import Array, read_only
+from vicinal.runtime.arrays import Array, for_kernels, read_only
 from vicinal.runtime.jit import inline, kernel, record, subroutine
 from vicinal.runtime.memory import load_first, store_first
 from vicinal.runtime.pointers import Pointer, pointer, read_ahead
@@ -16,7 +16,6 @@ from vicinal.runtime.vectors import (
     absolute,
     arcsin,
     bits,
-    convert,
     cos,
     full,
     fused_multiply_add,
@@ -29,6 +28,7 @@ from vicinal.runtime.vectors import (
     sum_lanes,
     untile,
     where,
+    widen,
 )
 
 SMALL, LARGE = 2.0**-400, 2.0**400  # between these, a product of two sums of squares is safe
@@ -57,7 +57,7 @@ def _scale(row: Pointer, factor: float, target: Pointer, width: int) -> float:
     squares = full(0.0, LANES)
     for axis in range(0, width, LANES):
         read_ahead(row + axis)
-        values = convert(load_first(row + axis, LANES, width - axis), np.float64) * factor
+        values = widen(load_first(row + axis, LANES, width - axis)) * factor
         store_first(target + axis, values, width - axis)
         squares = multiply_add(values, values, squares)
     return sum_lanes(squares)
@@ -76,7 +76,8 @@ def _to_unit_length(rows: Array, units: Array) -> None:
 
 def _normalise(rows: Array) -> Array:
     """Zero rows stay at the origin, nearer to all rows than the √2 that their distance stands for."""
-    _to_unit_length(read_only(np.ascontiguousarray(rows)), units := np.empty(rows.shape))
+    units = np.empty(rows.shape)
+    _to_unit_length(read_only(for_kernels(np.ascontiguousarray(rows))), units)
     return units
 
 
@@ -152,8 +153,9 @@ class _Angular(_OnSphere):
 @record
 class Cosine(_Angular):
     rounding: float
+    effort = 1.5
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return _cosine(pair)
 
     def embed(self, rows: Array) -> tuple[Array, float]:
@@ -165,13 +167,14 @@ class Correlation(_Angular):
     """Rows lose their first value before their mean, so that an offset costs no accuracy and a constant row is zero."""
 
     rounding: float
+    effort = 4
 
     def centred(self, pair: Pair) -> Pair:
         shifted = ChangedPair(pair, _Shift(pair.stored(0), pair.y[0], NO_SUBNORMALS))
         x_sum, y_sum = untile(shifted.total(Sums()))
         return ChangedPair(shifted, _Shift(x_sum / pair.width, y_sum / pair.width, 1.0))
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return _cosine(self.centred(pair))
 
     def embed(self, rows: Array) -> tuple[Array, float]:
@@ -184,10 +187,12 @@ class Correlation(_Angular):
 class _Distributions(_OnSphere):
     """Rows are normalised to sum 1. A zero row shares no support with any row."""
 
+    effort = 40
+
     def embed(self, rows: Array) -> tuple[Array, float]:
         return _normalise(np.sqrt(rows, dtype=np.float64)), self.rounding
 
-    def fault(self, rows: Array) -> Fault | None:
+    def invalid_values(self, rows: Array) -> Invalid | None:
         if rows.min() < 0:
             return rows < 0, "this metric compares distributions, so values cannot be negative. Cosine takes any values"
         sums = rows.sum(axis=1, dtype=np.float64, keepdims=True)
@@ -209,7 +214,7 @@ class _Overlaps(Products):
 class Bhattacharyya(_Distributions):
     rounding: float
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         overlap, x_sum, y_sum = untile(pair.total(_Overlaps()))
         whole = _or_one(_geometric_mean(x_sum, y_sum))
         return maximum(where(overlap / whole > SMALL, 0 - log(overlap / whole), log(whole) - log(overlap)), 0.0)
@@ -249,7 +254,7 @@ class _RootGaps(Change):
 class Hellinger(_Distributions):
     rounding: float
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         overlap, x_sum, y_sum = untile(pair.total(_Overlaps()))
         shares = _ShareGaps(_or_one(x_sum), _or_one(y_sum))
         excess = untile(ChangedPair(pair, shares).total(Sums()))[0]
@@ -279,7 +284,9 @@ def _shorter_way(a: Vector, b: Vector) -> Vector:
 class Haversine(_OnSphere):
     """The angle between (latitude, longitude) points, all in radians."""
 
-    def proxy(self, pair: Pair) -> Vector:
+    effort = 15
+
+    def reduced_distance(self, pair: Pair) -> Vector:
         x, y = pair.stored(0), pair.y[0]
         east, across = _shorter_way(pair.stored(1), pair.y[1]) * 0.5, sqrt(absolute(cos(x) * cos(y)))
         half_chord = _length(sin((x - y) * 0.5), across * sin(east))
@@ -299,6 +306,6 @@ class Haversine(_OnSphere):
         error = 1e-15 if radius.min() >= 0 else 1e-5  # float32 puts the poles a little past ±π/2
         return np.column_stack([radius * np.cos(longitude), radius * np.sin(longitude), np.sin(latitude)]), error
 
-    def fault(self, rows: Array) -> Fault | None:
+    def invalid_values(self, rows: Array) -> Invalid | None:
         outside = np.abs(rows) > np.array([math.pi / 2, TURN]) * FLOAT32_SLIP
         return outside, "haversine takes (latitude, longitude) in radians. Convert degrees with numpy.radians"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal.metrics.base import Fault, Metric
+from vicinal.metrics.base import Invalid, Metric
 from vicinal.metrics.norms import Euclidean, Manhattan
 from vicinal.metrics.pairs import Change, ChangedPair, Pair, Terms
 from vicinal.runtime.arrays import Array
@@ -16,12 +16,13 @@ from vicinal.runtime.vectors import Vector, absolute, sqrt, where
 
 @record
 class Canberra(Metric, Terms):
+    effort = 5
     obeys_triangle = is_symmetric = True
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return where(x == y, 0.0, absolute(x - y) / (absolute(x) + absolute(y)))
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return pair.total(self)
 
 
@@ -34,18 +35,19 @@ class Hamming(Metric, Terms):
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return where(x == y, 0.0, 1.0)
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         return pair.total(self) / pair.width
 
 
 @record
 class BrayCurtis(Metric, Terms):
+    effort = 2
     is_symmetric = True
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         return absolute(x + y)
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         gaps = pair.total(Manhattan())
         return where(gaps > 0, gaps / pair.total(self), 0.0)
 
@@ -64,8 +66,9 @@ class NanEuclidean(Metric):
     """Euclidean over the columns that both rows have, scaled up to the full width. Infinite if there are none."""
 
     allows_nan = is_symmetric = True
+    effort = 3
 
-    def proxy(self, pair: Pair) -> Vector:
+    def reduced_distance(self, pair: Pair) -> Vector:
         known = pair.total(_KnownGaps())
         return where(
             known > 0, Euclidean().distance(ChangedPair(pair, _KnownGaps())) * sqrt(pair.width / known), np.inf
@@ -77,7 +80,7 @@ class Precomputed(Metric):
 
     allows_infinity = True
 
-    def fault(self, rows: Array) -> Fault | None:
+    def invalid_values(self, rows: Array) -> Invalid | None:
         return rows < 0, "Negative values cannot be precomputed distances"
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from vicinal.index import Index
-from vicinal.inputs import PackedBits
+from vicinal.index.validation import PackedBits
 from vicinal.metrics.names import needs_estimate
 from vicinal.persistence.fields import (
     Field,
@@ -103,7 +103,7 @@ class IndexState(State):
         return value.__getstate__()
 
     def restore(self, saved: Saved, device: str) -> Index:
-        if needs_estimate(saved["metric"], saved["metric_params"]):
+        if needs_estimate(saved["metric"], saved["metric_params"]) and saved["X"].shape[0]:
             raise ValueError("its index lacks the metric's parameters")
         restored = object.__new__(Index)
         restored.__setstate__(_placed(saved, device))
@@ -131,7 +131,10 @@ def _plain(*names: str) -> dict[str, Field]:
 
 
 def _complete_search(model: Any) -> None:
-    _require(model.n_samples_fit_ == len(model._index), "row count does not fit its index")
+    numbers = np.arange(len(model._index)) if model._numbers is None else model._numbers
+    is_whole = len(model._index) == model._index._contents.issued
+    _require(is_whole and 0 <= numbers.min() <= numbers.max() < model.n_samples_fit_, "rows do not fit its index")
+    _require(model._numbers is not None or model.n_samples_fit_ == len(numbers), "row count does not fit its index")
     model.effective_metric_ = model._index.metric
     model.effective_metric_params_ = model._index.metric_params
 
@@ -148,11 +151,13 @@ def _complete_classifier(model: Any) -> None:
             classes.ndim == 1 and 0 <= labels.min() <= labels.max() < len(classes), "labels do not fit its classes"
         )
     model.classes_ = list(model._classes) if model.outputs_2d_ else model._classes[0]
+    model._enrol(model._labels)
 
 
 def _complete_regressor(model: Any) -> None:
     _complete_search(model)
     _require(model._targets.shape[:1] == (model._target_shape or (1,)), "targets do not fit their shape")
+    model._enrol(list(model._targets))
 
 
 def _complete_selector(model: Any) -> None:
@@ -168,6 +173,7 @@ SEARCH = {
     "index": Field("_index", index("rows", "columns")),
     "training_rows": Field("n_samples_fit_", size("training rows")),
     "in_use": Field("_in_use", optional(array("rows", dtype=np.bool_))),
+    "numbers": Field("_numbers", optional(integers("rows"))),
 }
 SUPERVISED = {**SEARCH, "row_weights": Field("_row_weights", optional(floats("rows")))}
 CLASSIFIER = {

@@ -85,6 +85,7 @@ def _upgraded(tag: str, attributes: Saved) -> Saved:
     if "_index" in attributes:
         index = attributes["_index"]
         fitted["index"], fitted["in_use"] = index if isinstance(index, tuple) else (index, None)
+        fitted["numbers"] = None
     kept = {name: value for name, value in fitted.items() if name in state.fields}  # the rest is derived
     return {"parameters": parameters, "output": attributes.get("_sklearn_output_config"), **kept}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal.inputs import is_sparse
+from vicinal.index.validation import is_sparse
 from vicinal.persistence.states import STATES, Saved, tag_of
 from vicinal.runtime.arrays import Array
 

@@ -14,8 +14,8 @@ Array: TypeAlias = NDArray[Any]
 def aligned_empty(count: int, dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no vector load straddles two."""
     size = count * np.dtype(dtype).itemsize
-    room = np.empty(size + CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % CACHE_LINE :][:size].view(dtype)
+    buffer = np.empty(size + CACHE_LINE, np.uint8)
+    return buffer[-buffer.ctypes.data % CACHE_LINE :][:size].view(dtype)
 
 
 def read_only(array: Array) -> Array:
@@ -23,6 +23,11 @@ def read_only(array: Array) -> Array:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def for_kernels(rows: Array) -> Array:
+    """Stored rows as kernels take them. Numba has no float16, so its bits go as uint16, which `widen` reads."""
+    return rows.view(np.uint16) if rows.dtype == np.float16 else rows
 
 
 def own_copy(rows: Any, n_jobs: int | None) -> Any:

@@ -5,86 +5,44 @@
 - `@record`: a named tuple whose methods kernels can call. Its *type* selects the code, which keeps the cache working.
 """
 
-import gc
 from collections import namedtuple
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from inspect import get_annotations, isfunction
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import numba
 from numba import types
-from numba.core import compiler
-from numba.core.codegen import JITCodeLibrary
+from numba._dispatcher import compute_fingerprint
 from numba.core.imputils import lower_builtin
-from numba.core.registry import cpu_target
 from numba.core.typing import templates
 
-from vicinal.runtime.cache import KernelCache
+from vicinal.runtime.compiler import Kernel, call_fragment, compile_fragment, target_context
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+KERNELS: list[Kernel] = []
 
 
 def kernel(function: Function) -> Function:
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = KernelCache(function)
-    return cast(Function, dispatcher)
+    KERNELS.append(Kernel(function))
+    return cast(Function, KERNELS[-1])
 
 
-class Shortcuts:
-    """Calls a kernel without checking its arguments' types, which takes longer than a small search.
+class Partial:
+    """A kernel whose first arguments are fixed. Their types are worked out once, as that outlasts a small search."""
 
-    Arguments must have the same types whenever the key is the same. Taking the first shortcut has a cost of its own.
-    """
+    def __init__(self, function: Any, *fixed: Any) -> None:
+        self._kernel = function
+        self._fixed = fixed
+        self._entry_points: dict[bytes, Any] = {}
 
-    def __init__(self, dispatcher: Any) -> None:
-        self._dispatcher, self._entry_points = dispatcher, dict[Any, Any]()
-
-    def call(self, key: Any, worthwhile: bool, *arguments: Any) -> Any:
-        if worthwhile and key not in self._entry_points:
-            self._entry_points[key] = self._dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        return self._entry_points.get(key, self._dispatcher)(*arguments)
-
-
-class _Fragment(JITCodeLibrary):
-    """Code that is only ever linked into kernels. Numba would optimise and assemble it again at each level of calls."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """The compiler makes so many objects that collecting them as it goes takes a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@cache
-@_without_garbage_collection()
-def _compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
-    flags, context = compiler.Flags(), cpu_target.target_context
-    cpu_target.options.parse_as_flags(
-        flags, {**_OPTIONS, "no_rewrites": True, "no_cpython_wrapper": True, "forceinline": inlined}
-    )
-    flags.no_compile, flags.enable_pyobject, flags.enable_looplift = True, False, False
-    library = _Fragment(context.codegen(), function.__qualname__)
-    return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+    def __call__(self, *rest: Any) -> Any:
+        key = compute_fingerprint(rest)  # by which Numba itself tells types apart
+        if key not in self._entry_points:
+            self._entry_points[key] = self._kernel.compile(tuple(map(numba.typeof, self._fixed + rest)))
+        return self._entry_points[key](*self._fixed, *rest)
 
 
 @cache
@@ -92,22 +50,20 @@ def _template(function: Callable[..., Any], inlined: bool) -> type:
     """Teach Numba to type and to call `function`, on its own or as a method."""
 
     class Template(templates.AbstractTemplate):
-        key, this = function, None
+        key = function
+        this = None
 
         def generic(self, arguments: tuple[Any, ...], _keywords: Any) -> Any:
             bound = () if self.this is None else (self.this,)
             arguments = tuple(map(types.unliteral, arguments))
-            result = _compile_fragment(function, bound + arguments, inlined).signature.return_type
+            result = compile_fragment(function, bound + arguments, inlined).signature.return_type
             return templates.signature(result, *arguments, recvr=self.this)
 
     @lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        fragment = _compile_fragment(function, signature.args, inlined)
-        builder.function.attributes.add("optsize")  # loops here are short or vectorised by hand: unrolling only costs
         if len(values) < len(signature.args):  # Numba takes a record with no fields for a missing `self`
             values = [context.get_constant_undef(signature.args[0]), *values]
-        context.add_linking_libs([fragment.library])
-        return context.call_internal(builder, fragment.fndesc, signature, values)
+        return call_fragment(context, builder, compile_fragment(function, signature.args, inlined), values)
 
     return Template
 
@@ -127,12 +83,22 @@ class _Record:
     __slots__ = ()
 
 
+_MODULES: dict[str, str] = {}
+
+
 @dataclass_transform(frozen_default=True)
 def record(body: Class) -> Class:
     """Turn a class into a named tuple of its annotated fields. Unlike `NamedTuple`, it may inherit methods."""
+    if _MODULES.setdefault(body.__name__, body.__module__) != body.__module__:  # Numba knows a type by its name
+        raise TypeError(f"{_MODULES[body.__name__]} has a record named {body.__name__} already")
     fields = namedtuple(body.__name__, get_annotations(body))  # type: ignore[misc]
     namespace = {"__module__": body.__module__, "__doc__": body.__doc__, "__slots__": ()}
     return cast(Class, type(body.__name__, (body, fields, _Record), namespace))
+
+
+def changed(original: Any, **fields: Any) -> Any:
+    """A copy of a record, with other values in some fields."""
+    return original._replace(**fields)
 
 
 @templates.infer_getattr
@@ -143,6 +109,6 @@ class _RecordMethods(templates.AttributeTemplate):
         method = getattr(instance.instance_class, name, None)
         if not (issubclass(instance.instance_class, _Record) and isfunction(method)):
             return None
-        template = _template(method, True)
-        cpu_target.target_context.refresh()  # picks up the lowering that was just registered
+        template = getattr(method, "template", None) or _template(method, True)
+        target_context().refresh()  # picks up the lowering that was just registered
         return types.BoundFunction(template, instance)

@@ -41,9 +41,8 @@ def _x86(name: str) -> str:
 
 
 def _dot_vnni(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    return call_llvm(
-        builder, _x86("vpdpbusd"), total.type, total, _view(builder, unsigned, I8), _view(builder, signed, I8)
-    )
+    name = f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}"  # also AVX-VNNI's
+    return call_llvm(builder, name, total.type, total, _view(builder, unsigned, I8), _view(builder, signed, I8))
 
 
 def _dot_avx(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:

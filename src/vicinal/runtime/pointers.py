@@ -6,7 +6,7 @@ They compile several times faster than array views, and a call passes one regist
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -27,6 +27,11 @@ class PointerType(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Pointer[{dtype}]")
+
+
+# Pointers to one dtype, for where the type must be declared.
+Floats: TypeAlias = Annotated[Any, PointerType(types.float64)]
+Int32s: TypeAlias = Annotated[Any, PointerType(types.int32)]
 
 
 @register_model(PointerType)

@@ -18,7 +18,22 @@ WORTH_A_THREAD = 100_000
 LONGEST_TASK = 250_000_000  # Python sees Ctrl-C only between kernel calls
 # Sizes of blocks. Temporary arrays should stay in a core's cache; without any, threads should seldom need the GIL.
 IN_CACHE, IN_PLACE = 2**20, 2**24
-_BLAS_LOCK = threading.RLock()
+
+
+class Lock:
+    """A reentrant lock that is free in a forked child, whichever of the parent's threads held it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, Any] = {}
+
+    def __enter__(self) -> None:
+        self._locks.setdefault(os.getpid(), threading.RLock()).acquire()
+
+    def __exit__(self, *_: Any) -> None:
+        self._locks[os.getpid()].release()
+
+
+_BLAS_LOCK = Lock()
 
 
 @cache
@@ -63,15 +78,6 @@ def split(count: int, largest: int, threads: int) -> list[slice]:
 
 def ignore(_count: int) -> None:
     pass
-
-
-def with_progress(job: Callable[[Report], Result], total: int, shown: bool) -> Result:
-    if not shown:
-        return job(ignore)
-    from tqdm import tqdm
-
-    with tqdm(total=total, unit=" queries") as bar:
-        return job(bar.update)
 
 
 def run(work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: int, report: Report) -> list[Result]:

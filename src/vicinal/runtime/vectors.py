@@ -16,6 +16,7 @@ from numba.core.typing import templates
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from vicinal.runtime.pointers import I32, I64, call_llvm
+from vicinal.runtime.target import HAS_ARM_DOT, HAS_AVX2
 
 Vector: TypeAlias = Any  # exists only inside kernels
 
@@ -184,18 +185,47 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return elementwise(_B.select, _B.select, (mask, chosen, other))
 
 
+def _cast(source: Any, target: Any) -> Any:
+    widens = target.bitwidth > source.bitwidth
+    if isinstance(source, types.Float):
+        return _B.fptosi if isinstance(target, types.Integer) else _B.fpext if widens else _B.fptrunc
+    if isinstance(target, types.Float):
+        return _B.sitofp if source.signed else _B.uitofp
+    return _B.trunc if not widens else _B.sext if source.signed else _B.zext
+
+
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """The same values in another dtype. Floats are truncated to integers, and must fit."""
-    source, target = vector.dtype, dtype.dtype
-    widens = target.bitwidth > source.bitwidth
-    if isinstance(source, types.Float):
-        cast = _B.fptosi if isinstance(target, types.Integer) else _B.fpext if widens else _B.fptrunc
-    elif isinstance(target, types.Float):
-        cast = _B.sitofp if source.signed else _B.uitofp
-    else:
-        cast = _B.trunc if not widens else _B.sext if source.signed else _B.zext
-    return _retype(vector, dtype, cast, vector.lanes)
+    return _retype(vector, dtype, _cast(vector.dtype, dtype.dtype), vector.lanes)
+
+
+def _from_half(builder: Any, halves: Any, target: Any) -> Any:
+    """Finite float16 values, given as their bits."""
+    words = ir.VectorType(I64, target.count)
+    if HAS_AVX2 or HAS_ARM_DOT:
+        return builder.fpext(builder.bitcast(halves, ir.VectorType(ir.HalfType(), target.count)), target)
+    # Move the sign, exponent and digits to their places in a float64, and then mend the exponent's bias.
+    moved = builder.shl(builder.sext(halves, words), repeat(builder, I64(42), target.count))
+    moved = builder.and_(moved, repeat(builder, I64(~(0x3F << 57)), target.count))
+    return builder.fmul(builder.bitcast(moved, target), repeat(builder, target.element(2.0**1008), target.count))
+
+
+@intrinsic
+def widen(_: Any, stored: Any) -> Any:
+    """Stored values as float64. Takes a scalar too. uint16 stands for float16: see `for_kernels`."""
+    is_vector = isinstance(stored, VectorType)
+    dtype = stored.dtype if is_vector else stored
+    cast = _from_half if dtype == types.uint16 else _cast(dtype, types.float64)
+    if is_vector:
+        signature, emit = _retype(stored, types.NumberClass(types.float64), cast, stored.lanes)
+        return signature.return_type(stored), emit
+
+    def emit_scalar(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        wide = cast(builder, repeat(builder, values[0], 1), ir.VectorType(ir.DoubleType(), 1))
+        return builder.extract_element(wide, I32(0))
+
+    return types.float64(stored), emit_scalar
 
 
 @intrinsic

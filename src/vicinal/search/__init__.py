@@ -1,1 +1,1 @@
-"""The algorithms, and the collectors that they fill. Nothing here knows the name of a metric."""
+"""Searching: an algorithm measures rows, a selector hides some from a query, and a collector keeps what it wants."""

@@ -1,159 +1,272 @@
-"""Collectors decide what a search keeps.
+"""Collectors decide what a search keeps. docs/architecture.md shows how to write one."""
 
-For each query an algorithm starts from `first_bound`, piles up measured rows that are within the bound, lets the
-collector `settle` the pile, which may empty it or tighten the bound, and at last hands it to `finish`. After `settle` a
-pile holds at most `capacity` entries.
-"""
+from typing import Any, Self
 
 import numpy as np
 
 from vicinal.runtime.arrays import Array
-from vicinal.runtime.jit import inline, record
+from vicinal.runtime.jit import changed, inline, record
 from vicinal.runtime.pointers import Pointer, pointer
-from vicinal.runtime.vectors import Vector, minimum, smallest_lane
-from vicinal.search.piles import Pile, arrange, bring_first, is_rising
+from vicinal.runtime.vectors import Vector, bits, lowest_bit, minimum
+from vicinal.search.candidates import LANES, Candidates, bring_first, is_rising, keep_within, partial_sort
+from vicinal.search.merging import Lists, Numbers, merge_into, renumbered, table_as_lists
 
 NEIGHBOUR_BYTES = 16
-NOT_STORED = -(2**62)  # a `first_row` that no query number brings up to a real row
+ALL = 2**40  # more rows than any search holds
+NO_ROW = -1
+NO_RADII = np.empty(0)
+
+
+class Nodes:
+    """Up to 16 sets of rows, one in each lane, that a collector may take without their being measured."""
+
+    def lanes(self) -> int:
+        """One bit for each lane on offer."""
+        raise NotImplementedError
+
+    def nearest(self) -> Vector:
+        """No row of a node is nearer to the query than this."""
+        raise NotImplementedError
+
+    def farthest(self) -> Vector:
+        raise NotImplementedError
+
+    def size(self, lane: int) -> int:
+        raise NotImplementedError
+
+    def rows(self, lane: int) -> Pointer:
+        raise NotImplementedError
+
+    def note(self, lane: int) -> Pointer:
+        """A float, 0 at first, in which a collector that `keeps_notes` can leave a fact for later queries."""
+        raise NotImplementedError
 
 
 class Collector:
-    def capacity(self) -> int:
+    """A record that holds the result of each query, and has a bound beyond which it wants no rows."""
+
+    keeps_notes = False
+
+    # In kernels:
+
+    def start(self, query: int) -> float:
+        """Forget whatever a query has collected. Returns its first bound."""
         raise NotImplementedError
 
-    def needed(self) -> int:
-        """How many rows must be measured before the bound can tighten, or 0 if it never does."""
+    def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
+        """Deal with measured rows. Returns how many it leaves at the head of the list for next time, and the bound."""
+        raise NotImplementedError
+
+    def finish(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> float:
+        """Deal with the last rows. Returns the last bound."""
+        return self.take(query, found, spare, count, bound)[1]
+
+    def take_nodes(self, query: int, nodes: Nodes) -> int:
+        """Returns one bit for each node that it has dealt with as a whole."""
         return 0
 
-    def part(self, block: slice) -> "Collector":
-        """A collector that fills this one for a slice of the queries."""
+    # Anywhere:
+
+    def wanted(self) -> int:
+        """The bound is the distance of the nearest row of this rank, if that is within the first bound."""
+        return ALL
+
+    def capacity(self) -> int:
+        """The most rows that `take` leaves. Unless it wants all rows, it keeps no more than so many of equal ones."""
+        return 0
+
+    # In Python:
+
+    def blank(self, queries: slice) -> Self:
+        """An empty collector like this one, for some of its queries."""
         raise NotImplementedError
 
-    def first_bound(self, query: int) -> float:
-        raise NotImplementedError
-
-    def bound_given(self, distances: Vector, bound: float) -> float:
-        """The bound, tightened by a block of measured rows if that is cheap."""
-        return bound
-
-    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        raise NotImplementedError
-
-    def settle_if_crowded(
-        self, query: int, pile: Pile, spare: Pile, count: int, bound: float, crowded: int
-    ) -> tuple[int, float, int]:
-        """Settle once the pile has grown by enough to be worth it. `crowded` starts at `needed()`."""
-        if count >= crowded:
-            count, bound = self.settle(query, pile, spare, count, bound)
-            crowded = count + 1 + (self.needed() >> 1)
-        return count, bound, crowded
-
-    def room(self, step: int) -> int:
-        """How large a pile gets under `settle_if_crowded`, with up to `step` entries between calls."""
-        return 2 * self.capacity() + step + 1
-
-    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
+    def merge(self, queries: slice, other: Self, numbers: Numbers) -> None:
+        """Add what a blank one has collected from other rows."""
         raise NotImplementedError
 
 
 @inline
-def _write(pile: Pile, count: int, skipped_row: int, distances: Pointer, rows: Pointer, room: int) -> int:
-    written = 0
+def _write(found: Candidates, count: int, distances: Pointer, rows: Pointer) -> None:
     for entry in range(count):
-        if written < room and pile.rows[entry] != skipped_row:
-            distances[written], rows[written] = pile.keys[entry], pile.rows[entry]
-            written += 1
-    return written
+        distances[entry] = found.keys[entry]
+        rows[entry] = found.rows[entry]
+
+
+@inline
+def _count_nodes(nodes: Nodes, radius: float, total: Pointer) -> int:
+    whole = lanes = nodes.lanes() & bits(nodes.farthest() <= radius)
+    while lanes:
+        total[0] += nodes.size(lowest_bit(lanes))
+        lanes &= lanes - 1
+    return whole
 
 
 @record
 class Nearest(Collector):
-    """Keeps the k nearest. Where stored rows are the queries, query i is row `first_row + i`, and is left out."""
+    """Keeps the k nearest, within `radii` if there are any. If there are fewer, the rest is padded with `NO_ROW`.
+
+    The tables may have more than k columns. Rows that tie with the k-th then follow it, as far as they fit.
+    """
 
     distances: Array
     rows: Array
-    first_row: int
+    k: int
+    radii: Array
 
     @staticmethod
-    def empty(queries: int, k: int, first_row: int) -> "Nearest":
-        return Nearest(np.empty((queries, k)), np.empty((queries, k), np.int64), first_row)
+    def empty(queries: int, k: int, radii: Array = NO_RADII, ties: int = 0) -> "Nearest":
+        return Nearest(np.empty((queries, k + ties)), np.empty((queries, k + ties), np.int64), k, radii)
 
-    def needed(self) -> int:
-        return self.rows.shape[1] + (self.first_row >= 0)
+    def wanted(self) -> int:
+        return self.k
 
     def capacity(self) -> int:
-        return self.needed()
+        return self.rows.shape[1]
 
-    def part(self, block: slice) -> "Nearest":
-        return Nearest(self.distances[block], self.rows[block], self.first_row + block.start)
+    def start(self, query: int) -> float:
+        return pointer(self.radii, query)[0] if len(self.radii) else np.inf
 
-    def first_bound(self, query: int) -> float:
-        return np.inf
-
-    def bound_given(self, distances: Vector, bound: float) -> float:
-        return minimum(smallest_lane(distances), bound) if self.needed() == 1 else bound
-
-    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        needed = self.needed()
-        if count < needed:
+    def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
+        k = self.k
+        if count < k:
             return count, bound
-        if needed == 1:
-            bring_first(pile, count)
+        if k == 1:
+            bring_first(found, count)
         else:
-            arrange(pile, spare, count, needed - 1, needed)
-        return needed, pile.keys[needed - 1]
+            partial_sort(found, spare, count, k - 1, k)
+        bound = found.keys[k - 1]
+        most_ties = self.capacity() - k
+        ties = keep_within(found.after(k), found.after(k), count - k, bound) if most_ties and count > k else 0
+        if ties > most_ties:
+            partial_sort(found.after(k), spare, ties, most_ties, most_ties)
+        return k + minimum(ties, most_ties), bound
 
-    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
-        if count > self.needed() or not is_rising(pile, count):
-            arrange(pile, spare, count, 0, self.needed())
-        distances, rows = pointer(self.distances, query), pointer(self.rows, query)
-        _write(pile, count, self.first_row + query, distances, rows, self.rows.shape[1])
+    def finish(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> float:
+        capacity = self.capacity()
+        if count > capacity or not is_rising(found, count):
+            partial_sort(found, spare, count, 0, capacity)
+        distances = pointer(self.distances, query)
+        rows = pointer(self.rows, query)
+        _write(found, minimum(count, capacity), distances, rows)
+        for entry in range(count, capacity):
+            distances[entry] = np.inf
+            rows[entry] = NO_ROW
+        return minimum(distances[self.k - 1], bound)
+
+    def blank(self, queries: slice) -> "Nearest":
+        return Nearest.empty(queries.stop - queries.start, self.k, self.radii[queries], self.capacity() - self.k)
+
+    def merge(self, queries: slice, other: "Nearest", numbers: Numbers) -> None:
+        held = table_as_lists(self.distances[queries], self.rows[queries])
+        capacities = np.full(len(other.rows), self.capacity())
+        merge_into(held, capacities, table_as_lists(other.distances, other.rows, numbers), False)
 
 
 @record
 class Within(Collector):
-    """Counts the rows within a radius, and keeps them for each query whose room they fit."""
+    """Counts the rows within a radius, and keeps them for each query whose capacity they fit."""
 
     radii: Array
-    own_rows: Array  # the row to leave out of each answer, or -1
-    starts: Array  # of each query's room in `distances` and `rows`
-    rooms: Array
-    counts: Array  # zeros at first
-    distances: Array
-    rows: Array
+    capacities: Array
+    found: Lists  # in the order of their distances, or else `by_row`
+    by_row: bool
+    most: int  # of the capacities
 
     @staticmethod
-    def empty(radii: Array, own_rows: Array, rooms: Array) -> "Within":
-        total, counts = rooms.sum(), np.zeros(len(rooms), np.int64)
-        return Within(
-            radii, own_rows, np.cumsum(rooms) - rooms, rooms, counts, np.empty(total), np.empty(total, np.int64)
-        )
+    def empty(radii: Array, capacities: Array, by_row: bool) -> "Within":
+        ends = np.cumsum(capacities)
+        total = ends[-1] if len(ends) else 0
+        found = Lists(ends - capacities, np.zeros(len(radii), np.int64), np.empty(total), np.empty(total, np.int64))
+        return Within(radii, capacities, found, by_row, int(capacities.max(initial=0)))
 
     def capacity(self) -> int:
-        return int(self.rooms.max(initial=0)) + 1
+        return self.most
 
-    def part(self, block: slice) -> "Within":
-        per_query = self.radii[block], self.own_rows[block], self.starts[block], self.rooms[block], self.counts[block]
-        return Within(*per_query, self.distances, self.rows)
-
-    def first_bound(self, query: int) -> float:
+    def start(self, query: int) -> float:
+        pointer(self.found.counts, query)[0] = 0
         return pointer(self.radii, query)[0]
 
-    def tally(self, query: int, pile: Pile, count: int) -> None:
-        own_row, others = pointer(self.own_rows, query)[0], count
-        for entry in range(count if own_row >= 0 else 0):
-            others -= pile.rows[entry] == own_row
-        pointer(self.counts, query)[0] += others
-
-    def settle(self, query: int, pile: Pile, spare: Pile, count: int, bound: float) -> tuple[int, float]:
-        if count <= pointer(self.rooms, query)[0] + 1:
+    def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
+        if count <= pointer(self.capacities, query)[0]:
             return count, bound
-        self.tally(query, pile, count)
+        pointer(self.found.counts, query)[0] += count
         return 0, bound
 
-    def finish(self, query: int, pile: Pile, spare: Pile, count: int) -> None:
-        self.tally(query, pile, count)
-        start, room = self.starts[query], self.rooms[query]
-        if self.counts[query] <= room:
-            arrange(pile, spare, count, 0, count)
-            _write(pile, count, self.own_rows[query], pointer(self.distances, start), pointer(self.rows, start), room)
+    def take_nodes(self, query: int, nodes: Nodes) -> int:
+        """Nodes that would not fit need only be counted."""
+        if (
+            nodes.size(lowest_bit(nodes.lanes())) <= pointer(self.capacities, query)[0] + 2 * LANES
+        ):  # those of a group differ by less
+            return 0
+        return _count_nodes(nodes, pointer(self.radii, query)[0], pointer(self.found.counts, query))
+
+    def finish(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> float:
+        total = pointer(self.found.counts, query)
+        total[0] += count
+        if total[0] > pointer(self.capacities, query)[0]:
+            return bound
+        distances = pointer(self.found.distances, pointer(self.found.starts, query)[0])
+        rows = pointer(self.found.rows, pointer(self.found.starts, query)[0])
+        if not self.by_row:
+            partial_sort(found, spare, count, 0, count)
+            _write(found, count, distances, rows)
+            return bound
+        for entry in range(count):  # the distances wait in the result, while their positions are sorted by row
+            distances[entry] = found.keys[entry]
+            found.put(entry, found.rows[entry], entry)
+        partial_sort(found, spare, count, 0, count)
+        for entry in range(count):
+            rows[entry] = found.keys[entry]
+            found.keys[entry] = distances[found.rows[entry]]
+        for entry in range(count):
+            distances[entry] = found.keys[entry]
+        return bound
+
+    def kept(self, queries: slice) -> Array:
+        """How many rows each query holds."""
+        counts = self.found.counts[queries]
+        return np.where(counts <= self.capacities[queries], counts, 0)
+
+    def blank(self, queries: slice) -> "Within":
+        return Within.empty(self.radii[queries], self.capacities[queries], self.by_row)
+
+    def merge(self, queries: slice, other: "Within", numbers: Numbers) -> None:
+        held = changed(self.found, starts=self.found.starts[queries], counts=self.kept(queries))
+        new = changed(other.found, counts=other.kept(slice(None)), rows=renumbered(other.found.rows, numbers))
+        merge_into(held, other.capacities, new, self.by_row)
+        self.found.counts[queries] += other.found.counts
+
+
+class Summing(Collector):
+    """Adds something up over the rows within a radius."""
+
+    radii: Array
+    totals: Array
+
+    def start(self, query: int) -> float:
+        self.totals[query] = 0
+        return pointer(self.radii, query)[0]
+
+    def blank(self, queries: slice) -> Any:
+        return changed(self, radii=self.radii[queries], totals=np.zeros_like(self.totals[queries]))
+
+    def merge(self, queries: slice, other: Self, numbers: Numbers) -> None:
+        self.totals[queries] += other.totals
+
+
+@record
+class Count(Summing):
+    radii: Array
+    totals: Array
+
+    @staticmethod
+    def empty(radii: Array) -> "Count":
+        return Count(radii, np.empty(len(radii), np.int64))
+
+    def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
+        pointer(self.totals, query)[0] += count
+        return 0, bound
+
+    def take_nodes(self, query: int, nodes: Nodes) -> int:
+        return _count_nodes(nodes, pointer(self.radii, query)[0], pointer(self.totals, query))

@@ -1,7 +1,7 @@
 """Searching tables and .npy files, with the answers as a stream of frames."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,20 +10,18 @@ import numpy as np
 import polars as pl
 
 from vicinal.index import Index
+from vicinal.metrics.names import entry_for
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Watch, warn
 from vicinal.tables.features.encoding import Scaling, encode, read_columns, row_names
 from vicinal.tables.features.incoming import encoded_batches
-from vicinal.tables.reading.cells import Conventions, as_text, durations_in_seconds
+from vicinal.tables.reading.cells import Conventions, as_text, category_keys, durations_in_seconds
 from vicinal.tables.reading.columns import Column
 from vicinal.tables.reading.inference import describe_columns
 from vicinal.tables.reading.names import name_key
 from vicinal.tables.reading.origins import made_from
 from vicinal.tables.reading.table import Table, as_table, find_columns, path_of
 
-# Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
-SCALED_METRICS = "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "l1", "l2", "cityblock"
-BLOCK_NEIGHBOURS = 2**20
 BLOCK_VALUES = 2**21
 Found = tuple[Array, Array, Array]  # for each neighbour: its query, its row, and its distance
 
@@ -41,20 +39,29 @@ def _mapped(source: Any) -> Array:
         raise ValueError(f"{source} is not a .npy file of numbers: {error}") from error
 
 
-def _nearest(index: Index, Q: Array | None, k: int) -> Iterator[Found]:
-    for block, distances, rows in index.query_blocks(Q, k):
+def _nearest(index: Index, Q: Array | None, k: int, where: Array | None) -> Iterator[Found]:
+    for block, distances, rows in index.query_blocks(Q, k, where=where):
         yield np.arange(block.start, block.stop).repeat(k), rows.ravel(), distances.ravel()
 
 
-def _within(index: Index, X: Array, Q: Array | None, radius: float) -> Iterator[Found]:
-    """Counting first keeps each answer small, however many rows lie within the radius."""
-    queries, counts = X if Q is None else Q, index.count(Q, radius)
-    cuts = np.flatnonzero(np.diff(np.cumsum(counts + 1) // BLOCK_NEIGHBOURS)) + 1
-    for start, stop in zip([0, *cuts], [*cuts, len(queries)], strict=True):
-        found = index.query_radius(queries[start:stop], radius)
-        numbers = np.arange(start, stop).repeat(np.diff(found.offsets))
-        others = numbers != found.rows if Q is None else slice(None)
-        yield numbers[others], found.rows[others], found.distances[others]
+def _within(index: Index, Q: Array | None, radius: float, where: Array | None) -> Iterator[Found]:
+    for block, found in index.query_radius_blocks(Q, radius, where=where):
+        yield np.arange(block.start, block.stop).repeat(np.diff(found.offsets)), found.rows, found.distances
+
+
+def _matching(frame: pl.DataFrame, where: Mapping[str, Any], table: Table, conventions: Conventions) -> Array:
+    """The rows that have, in each of these columns, one of the values given for it."""
+    matches = np.ones(frame.height, bool)
+    for name, given in zip(find_columns(list(where), frame.columns, table), where.values(), strict=True):
+        keys = category_keys(frame[name], conventions).fill_null("")
+        wanted = pl.Series(given if isinstance(given, list | tuple) else [given], strict=False).cast(pl.String)
+        wanted_keys = category_keys(wanted, conventions).fill_null("").to_list()
+        for value, key in zip(wanted, wanted_keys, strict=True):
+            if key not in keys:
+                some = ", ".join(map(repr, as_text(frame[name]).drop_nulls().unique(maintain_order=True).head(8)))
+                raise ValueError(f"{table.name}: no row has {value!r} in column {name!r}. Some values are {some}")
+        matches &= keys.is_in(wanted_keys).to_numpy()
+    return matches
 
 
 @dataclass
@@ -64,6 +71,7 @@ class _Rows:
     values: Any
     first_number: int
     ids: pl.Series | None = None
+    wanted: Array | None = None  # which of them may be neighbours
 
 
 def _search_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[str], scale: bool) -> list[Column]:
@@ -78,7 +86,7 @@ def _search_columns(frame: pl.DataFrame, conventions: Conventions, keep: list[st
 
 
 def _table_rows(
-    table: Table, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str]
+    table: Table, queries: Any, scale: bool, ignore: Sequence[str], keep: Sequence[str], where: Mapping[str, Any] | None
 ) -> tuple[_Rows, Iterable[_Rows]]:
     frame = durations_in_seconds(table.read())
     ignore, keep = (find_columns(names, frame.columns, table) for names in (ignore, keep))
@@ -95,7 +103,7 @@ def _table_rows(
         f"Column {each.name!r}: {each.note}." for each in features if each.kind != "category" and "missing" in each.note
     )
     scaling, ids = Scaling.of(features, matrix, scale), row_names(frame, columns)
-    stored = _Rows(scaling.apply(matrix), 1, ids)
+    stored = _Rows(scaling.apply(matrix), 1, ids, _matching(frame, where, table, conventions) if where else None)
     if queries is None:
         return stored, [_Rows(None, 1, ids)]
     return stored, _query_rows(as_table(queries), conventions, features, scaling, None if ids is None else ids.name)
@@ -137,6 +145,7 @@ def search_batches(
     scale: bool | None = None,
     ignore: Sequence[str] = (),
     keep: Sequence[str] = (),
+    where: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Iterator[pl.DataFrame]:
     """Find each query's neighbours in a table or an array, in memory that does not grow with the answer.
@@ -153,6 +162,8 @@ def search_batches(
         Whether to standardise a table's numbers. By default, for Euclidean, Manhattan and Chebyshev distances.
     ignore, keep : list of str
         As for `evaluate`.
+    where : dict, optional
+        Search only among the rows of a table that have, in each of these columns, this value or one of this list.
     **options
         For `Index`, such as `memory_limit` and `device`.
 
@@ -167,17 +178,21 @@ def search_batches(
     if queries is not None and _is_array(data) != _is_array(queries):
         raise ValueError("The data and the queries must both be tables, or both be .npy files")
     if not _is_array(data):
-        scale = metric in SCALED_METRICS if scale is None else scale
-        stored, parts = _table_rows(as_table(data), queries, scale, ignore, keep)
-    elif scale or ignore or keep:
-        raise ValueError("Only tables have columns to scale, ignore or keep. For an array, try the metric 'seuclidean'")
+        # Under other metrics the values mean something as they are: angles, shares, bits, or a direction from zero.
+        entry = entry_for(metric)
+        scale = entry is not None and entry.depends_on_units if scale is None else scale
+        stored, parts = _table_rows(as_table(data), queries, scale, ignore, keep, where)
+    elif scale or ignore or keep or where:
+        raise ValueError(
+            "Only tables have columns to scale, ignore, keep or match. For an array, try the metric 'seuclidean'"
+        )
     else:
         stored, parts = _Rows(_mapped(data), 0), [_Rows(None if queries is None else _mapped(queries), 0)]
     index = Index(stored.values, metric, copy=False, **options)
     for part in parts:
         if k is not None:
-            answers = _nearest(index, part.values, k)
+            answers = _nearest(index, part.values, k, stored.wanted)
         else:
-            answers = _within(index, stored.values, part.values, radius or 0)
+            answers = _within(index, part.values, radius or 0, stored.wanted)
         for found in answers:
             yield made_from(_as_frame(found, part, stored), path_of(data), path_of(queries))

@@ -1,12 +1,16 @@
 """Rows whose target is probably wrong."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import betainc
 
-from vicinal.estimators.groups import nearest_outside_group
+from vicinal.estimators.ballots import Weighed, weighed
 from vicinal.estimators.scoring import magnitudes
+from vicinal.estimators.voters import Poll, Voters
+from vicinal.estimators.votes import average, vote
 from vicinal.index import Index
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.training import Training
@@ -38,30 +42,53 @@ class Suspect:
     evidence: str
 
 
-def _wrong_classes(y: Array, theirs: Array, classes: list[str]) -> list[tuple[int, str, str, str]]:
+def _wrong_classes(y: Array, polls: Iterable[Poll], k: int, classes: list[str]) -> list[tuple[int, str, str, str]]:
     """A row's neighbours must agree on another class, and that must be most unusual for its own class.
 
     Rows of a small or overlapping class are usually outvoted, so being outvoted is no evidence against them.
     """
-    k = theirs.shape[1]
-    alike = (theirs == y[:, None]).sum(axis=1)
-    usual = np.bincount(y, alike) / np.bincount(y) / k
-    chance = bdtr(alike, k, usual[y])
-    rival = np.sort(theirs, axis=1)[:, k // 2]  # a class with more than half of the votes covers the middle
-    votes = (theirs == rival[:, None]).sum(axis=1)
+    sizes = np.bincount(y)
+    alike = np.empty(len(y))
+    rival = np.empty(len(y), np.int64)
+    votes = np.empty(len(y))
+    for poll in polls:
+        found, weights, labels = next(weighed(poll.ballots, "uniform"))
+        owners = found.owners()
+        weights = weights * k / np.bincount(owners, weights)[owners]
+        rival[poll.queries] = winners = vote(found, weights, labels, len(sizes), True, False)[1]
+        alike[poll.queries] = np.bincount(owners, weights * (labels == y[poll.queries][owners])).round(9)
+        votes[poll.queries] = np.bincount(owners, weights * (labels == winners[owners])).round(9)
+    usual = np.bincount(y, alike) / sizes / k
+    chance = betainc(np.maximum(k - alike, 1e-9), alike + 1, 1 - usual[y])  # of so few, by the binomial distribution
     rows = np.flatnonzero((rival != y) & (votes >= CONSENSUS * k) & (chance < CHANCE))
     return [
-        (row, classes[y[row]], classes[rival[row]], f"{votes[row]} of {k} neighbours")
+        (row, classes[y[row]], classes[rival[row]], f"{votes[row]:.3g} of {k} neighbours")
         for row in rows[np.argsort(chance[rows], kind="stable")]
     ]
 
 
-def _wrong_numbers(y: Array, theirs: Array) -> list[tuple[int, float, float, str]]:
-    """A row must be far off both by the table's usual miss and by its own neighbours' spread."""
-    unit = magnitudes(y)  # so that no square overflows
-    median = np.median(theirs, axis=1)
+def _medians(votes: Weighed) -> Array:
+    found, weights, targets = votes
+    owners = found.owners()
+    shares = weights / np.bincount(owners, weights)[owners]
+    order = np.lexsort((targets, owners))
+    halves = np.arange(len(found.starts)) + 0.5
+    return targets[order][np.searchsorted(np.cumsum(shares[order]), halves - 1e-6)]
+
+
+def _wrong_numbers(y: Array, polls: Iterable[Poll], unit: float) -> list[tuple[int, float, float, str]]:
+    """A row must be far off both by the table's usual miss and by its own neighbours' spread.
+
+    The polls are of the targets, of their offsets from the median in some unit, and of the squares of those.
+    """
+    median = np.empty(len(y))
+    variances = np.empty(len(y))
+    for poll in polls:
+        targets, offsets, squares = weighed(poll.ballots, "uniform")
+        median[poll.queries] = _medians(targets)
+        variances[poll.queries] = np.maximum(average(*squares) - average(*offsets) ** 2, 0)
     misses = np.abs(y - median)
-    spread = np.maximum(unit * (theirs / unit).std(axis=1), np.quantile(misses, 0.9) / 1.645)  # as if normal
+    spread = np.maximum(unit * np.sqrt(variances), np.quantile(misses, 0.9) / 1.645)  # as if normal
     spread = np.maximum(spread, unit * (y / unit).std() / 20)
     rows = np.flatnonzero(misses > DEVIATIONS * spread)
     return [
@@ -74,8 +101,14 @@ def find_suspects(training: Training, X: Array, device: str) -> list[Suspect]:
     """The most suspect first."""
     y, ids = training.y, training.ids
     k = min(NEIGHBOURS, len(y) - int(np.bincount(training.groups).max()))
-    theirs = y[nearest_outside_group(Index(X, device=device), training.groups, k)[1]]
-    found = _wrong_numbers(y, theirs) if training.classes is None else _wrong_classes(y, theirs, training.classes)
+    index = Index(X, device=device)
+    found: list[Any]
+    if training.classes is None:
+        unit = float(magnitudes(y))  # so that no square overflows
+        offsets = (y - np.median(y)) / unit
+        found = _wrong_numbers(y, Voters(index, [y, offsets, offsets**2]).nearest(None, k, training.groups), unit)
+    else:
+        found = _wrong_classes(y, Voters(index, [y]).nearest(None, k, training.groups), k, training.classes)
     # A row that is largely filled in with medians has neighbours that say little about it.
     is_known = np.isnan(training.matrix).sum(axis=1) <= len(training.features) / 4
     return [

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from vicinal.estimators.base import check_choice
+from vicinal.estimators.options import check_choice
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.encoding import encode, read_columns, row_names, spans
 from vicinal.tables.features.groups import find_groups

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vicinal.estimators.base import check_choice, check_count
+from vicinal.estimators.options import check_choice, check_count
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Extent
 from vicinal.tables.features.encoding import Scaling

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from vicinal.estimators.neighbors import Neighbors
-from vicinal.estimators.votes import average, vote, weigh
+from vicinal.estimators.ballots import weighed
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.drift import Extent, Watch, warn
 from vicinal.tables.features.encoding import Scaling
@@ -110,14 +109,16 @@ class TableModel:
                 return [pl.Series("prediction", self.estimator.predict(X))]
             return self._decisions(self.estimator.predict_proba(X))
         # One search serves the vote, the warning and the explanation.
-        distances, rows = self.estimator.kneighbors(X)
+        estimator = self.estimator
+        polls = list(estimator._voters.nearest(X, estimator.n_neighbors))
+        distances = np.vstack([poll.distances[:, :EXPLAINED] for poll in polls])
+        rows = np.vstack([poll.rows[:, :EXPLAINED] for poll in polls])
         watch.see_distances(distances[:, 0])
-        found = Neighbors.nearest(distances, rows)
-        ballots = found, self.targets[found.rows], weigh(found, self.estimator.weights, self.row_weights)
+        votes = [next(weighed(poll.ballots, estimator.weights)) for poll in polls]
         if self.classes is None:
-            added = [pl.Series("prediction", average(*ballots))]
+            added = [pl.Series("prediction", np.concatenate([estimator._decide(some, 0) for some in votes]))]
         else:
-            added = self._decisions(vote(*ballots, len(self.classes), nearest_wins=True)[0])
+            added = self._decisions(np.vstack([estimator._decide(some, 0, True)[0] for some in votes]))
         return added + (list(self._explanation(distances, rows)) if explain else [])
 
     def _named(self, name: str, targets: Array) -> pl.Series:

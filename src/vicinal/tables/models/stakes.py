@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from vicinal.bayes.decision import checked_priors
-from vicinal.estimators.base import check_choice
+from vicinal.estimators.options import check_choice
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.training import Training
 from vicinal.tables.reading.names import name_key

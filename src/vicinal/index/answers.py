@@ -1,0 +1,93 @@
+"""From a job to each kind of answer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from vicinal.index.contents import Contents
+from vicinal.metrics.unfiltered import Precomputed
+from vicinal.runtime.arrays import Array
+from vicinal.runtime.resources import require_memory
+from vicinal.runtime.threads import split
+from vicinal.search.base import Job
+from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_ROW, Nearest
+from vicinal.search.merging import as_array
+from vicinal.search.radius import CHANGED, Found, search_radius
+
+BLOCK_NEIGHBOURS = 2**20
+
+
+@contextmanager
+def progress_bar(job: Job, total: int, shown: bool) -> Iterator[None]:
+    if not shown:
+        yield
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=" queries") as bar:
+        job.report = bar.update
+        yield
+
+
+def _require_all(job: Job, found: Nearest, first_query: int) -> None:
+    last_rows = found.rows[:, found.k - 1]
+    if (last_rows[0] if job.count == 1 else last_rows.min(initial=0)) != NO_ROW:
+        return
+    query = int(last_rows.argmin())
+    count = np.count_nonzero(found.rows[query] != NO_ROW)
+    query += first_query
+    if isinstance(job.source, Contents) and isinstance(job.source.plan.metric, Precomputed):
+        raise ValueError(f"{found.k} neighbors per samples are required, but row {query} of the graph has only {count}")
+    if job.selector.goes_row_by_row():
+        raise ValueError(f"k is {found.k}, but only {count} rows are left for query {query}")
+    raise RuntimeError(CHANGED)
+
+
+def nearest(job: Job, k: int) -> tuple[Array, Array]:
+    require_memory(job.count * k * NEIGHBOUR_BYTES, "neighbours", job.count * k, "Lower k, or use query_blocks")
+    found = Nearest.empty(job.count, k)
+    job.fill(found)
+    _require_all(job, found, 0)
+    return found.distances, found.rows
+
+
+def nearest_blocks(job: Job, k: int, ties: int = 0, most: int = BLOCK_NEIGHBOURS) -> Iterator[tuple[slice, Nearest]]:
+    for block in split(job.count, most // (k + ties), 1):
+        part = job.some(block)
+        found = Nearest.empty(part.count, k, ties=ties)
+        part.fill(found)
+        _require_all(part, found, block.start)
+        yield block, found
+
+
+def nearest_within(job: Job, k: int, radii: Array) -> Found:
+    k = max(1, min(k, job.source.size))
+    counts = [np.zeros(1, np.int64)]
+    distances = [np.empty(0)]
+    rows = [np.empty(0, np.int64)]
+    total = 0
+    for block in split(job.count, BLOCK_NEIGHBOURS // k, 1):
+        found = Nearest.empty(block.stop - block.start, k, radii[block])
+        job.some(block).fill(found)
+        is_found = found.rows != NO_ROW
+        counts.append(is_found.sum(axis=1))
+        distances.append(found.distances[is_found])
+        rows.append(found.rows[is_found])
+        total += len(rows[-1])
+        require_memory(total * NEIGHBOUR_BYTES, "neighbours", total, "Lower k or the radius, or send fewer queries")
+    return np.cumsum(np.concatenate(counts)), np.concatenate(distances), np.concatenate(rows)
+
+
+def pairs(job: Job, radii: Array) -> tuple[Array, Array]:
+    """For a job of the stored rows. Each looks only for rows of a higher number."""
+    assert isinstance(job.source, Contents)
+    numbers = as_array(job.source.numbers)
+    job.selector = job.selector.hiding(np.zeros_like(numbers), numbers + 1)
+    if len(job.selector.visible):
+        visible = np.flatnonzero(job.selector.visible[numbers])
+        job = job.some(visible)
+        numbers = numbers[visible]
+    offsets, distances, rows = search_radius(job, radii[: job.count], True)
+    require_memory(len(rows) * NEIGHBOUR_BYTES, "pairs", len(rows), "Lower the radius")
+    return distances, np.column_stack([numbers.repeat(np.diff(offsets)), rows])

@@ -1,0 +1,97 @@
+"""Numba's compiler, aimed at the instruction tier, not at this very processor. Its other users are unaffected."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from numba.core import compiler
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher, CPUTarget, cpu_target
+
+from vicinal.runtime.cache import KernelCache
+from vicinal.runtime.target import TIER, settings_for
+
+OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _Codegen(JITCPUCodegen):
+    def _get_host_cpu_name(self) -> str:
+        return TIER.cpu
+
+    def _get_host_cpu_features(self) -> str:
+        return settings_for(TIER)["NUMBA_CPU_FEATURES"]
+
+
+@cache
+def target_context() -> Any:
+    with global_compiler_lock:
+        return cpu_target.target_context.subtarget(_internal_codegen=_Codegen("vicinal"))
+
+
+class _Target(CPUTarget):
+    @property
+    def target_context(self) -> Any:
+        return target_context()
+
+    @property
+    def typing_context(self) -> Any:
+        return cpu_target.typing_context
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them as it goes takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Kernel(CPUDispatcher):
+    """A function that Python calls. It is loaded, or else compiled, for each combination of argument types."""
+
+    targetdescr = _Target("cpu")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, targetoptions={**OPTIONS, "nogil": True})
+        self._cache = KernelCache(function)
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock, _without_garbage_collection(), self._cache.turn():
+            return super().compile(signature)
+
+
+class _Fragment(JITCodeLibrary):
+    """Code that is only ever linked into kernels. Numba would optimise and assemble it again at each level of calls."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
+    flags = compiler.Flags()
+    options = {**OPTIONS, "no_rewrites": True, "no_cpython_wrapper": True, "forceinline": inlined}
+    cpu_target.options.parse_as_flags(flags, options)
+    flags.no_compile = True
+    context = target_context()
+    library = _Fragment(context.codegen(), function.__qualname__)
+    return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+
+
+def call_fragment(context: Any, builder: Any, fragment: Any, values: Any) -> Any:
+    builder.function.attributes.add("optsize")  # loops here are short or vectorised by hand: unrolling only costs
+    context.add_linking_libs([fragment.library])
+    return context.call_internal(builder, fragment.fndesc, fragment.signature, values)

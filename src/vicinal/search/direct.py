@@ -1,0 +1,209 @@
+"""Searching by looking at every distance: for a few queries or a few rows, and where no filter helps."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vicinal.metrics.base import Metric
+from vicinal.metrics.unfiltered import Function
+from vicinal.runtime.arrays import Array, read_only
+from vicinal.runtime.jit import inline, kernel
+from vicinal.runtime.memory import load_first
+from vicinal.runtime.pointers import Pointer, pointer, scratch
+from vicinal.runtime.threads import LONGEST_TASK, split
+from vicinal.runtime.vectors import bits, full, lane_numbers, maximum, minimum, smallest_lane, where
+from vicinal.search import costs
+from vicinal.search.base import WORKSPACE_BYTES, Block, Search, as_queries
+from vicinal.search.blocks import Blocks
+from vicinal.search.candidates import LANES, Candidates
+from vicinal.search.collectors import Collector
+from vicinal.search.inbox import STEP, Inboxes, close_all, inbox_bytes, open_all
+from vicinal.search.points import Formula, Points, formula_for
+
+TABLE_ROWS = 1024  # the most in one table of distances
+TABLE_BYTES = 2**20  # a table stays in the second-level cache, and so do its rows
+SWEEP_BYTES = 2**14  # rows that stay in the first-level cache while all queries pass
+
+
+@inline
+def _lowest(distances: Pointer, count: int) -> float:
+    lowest = full(np.inf, LANES)
+    for start in range(0, count, LANES):
+        some = load_first(distances + start, LANES, count - start)
+        lowest = where(lane_numbers(LANES) < count - start, minimum(some, lowest), lowest)
+    return smallest_lane(lowest)
+
+
+@kernel
+def _collect(inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, rows: Array, only_lowest: bool) -> None:
+    """A query's span gives the start of its distances, the start of their rows, and their number."""
+    near = Candidates(scratch(np.float64, STEP), scratch(np.int32, STEP))
+    for query in range(len(bounds)):
+        span = pointer(spans, query)
+        known = Candidates(pointer(distances, span[0]), pointer(rows, span[1]))
+        count = span[2]
+        bound = minimum(_lowest(known.keys, count), bounds[query]) if only_lowest else bounds[query]
+        waiting = 0
+        for start in range(0, count, LANES):
+            keys, numbers, present = known.read(start, count)
+            chosen = (keys <= bound) & present
+            if bits(chosen):
+                waiting = near.put_where(waiting, keys, numbers, chosen)
+            if waiting >= LANES or (waiting and start + LANES >= count):
+                bound = inboxes.take(query, near, inboxes.admit(query, near, waiting), False)
+                waiting = 0
+        bounds[query] = bound
+
+
+@kernel
+def _sweep(formula: Formula, inboxes: Inboxes, queries: Array, start: int, stop: int, row_bytes: int) -> None:
+    some = Candidates(scratch(np.float64, STEP), scratch(np.int32, STEP))
+    step = STEP if len(queries) == 1 else minimum(maximum(SWEEP_BYTES // row_bytes, 4), STEP)
+    for first in range(start, stop, step):
+        for query in range(len(queries)):
+            count = minimum(stop - first, step)
+            for entry in range(count):
+                some.rows[entry] = first + entry
+            count = inboxes.admit(query, some, count)
+            formula.measure(pointer(queries, query), some, count)
+            inboxes.take(query, some, count, False)
+
+
+class _FromTables(Search):
+    """Collects from tables of distances: dense ones, or the entries of CSR arrays."""
+
+    def __init__(self, metric: Metric, points: Points) -> None:
+        self.metric = metric
+        self.points = points
+        self.size = len(points)
+
+    def tables(self, block: Block) -> Iterator[tuple[int, Any]]:
+        """Each table, after the number of its first row."""
+        raise NotImplementedError
+
+    def rows(self, chosen: slice | Array) -> Any:
+        return self.points[chosen]
+
+    def some_points(self, chosen: Array) -> Points:
+        return self.points.some(chosen)
+
+    def search_block(self, block: Block) -> float:
+        count = len(block.numbers)
+        inboxes = block.inboxes()
+        bounds = np.empty(count)
+        open_all(inboxes, bounds)
+        self._fill(block, inboxes, bounds)
+        close_all(inboxes, count)
+        block.report(count)
+        return count * self.cost(block.collector)
+
+    def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
+        only_lowest = block.collector.wanted() == 1 and not block.selector.hides_any()
+        spans = np.zeros((len(bounds), 3), np.int64)
+        for first_row, table in self.tables(block):
+            if isinstance(table, np.ndarray):
+                spans[:, 0] = np.arange(0, table.size, table.shape[1])
+                spans[:, 2] = table.shape[1]
+                entries = table.ravel(), np.arange(first_row, first_row + table.shape[1], dtype=np.int32)
+            else:
+                spans[:, 0] = spans[:, 1] = table.indptr[:-1]
+                spans[:, 2] = np.diff(table.indptr)
+                entries = table.data.astype(np.float64), table.indices.astype(np.int32)
+            _collect(inboxes, bounds, spans, *entries, only_lowest)
+            block.report(0)
+
+
+class DirectSearch(_FromTables):
+    """Measures the rows where they lie: one by one for a few queries, and otherwise in tiles. Nothing is built."""
+
+    fewest_for_a_thread = 16
+
+    def __init__(self, metric: Metric, points: Points) -> None:
+        super().__init__(metric, points)
+        width = points.width
+        self._row_cost = costs.row_pair(metric, width)
+        self._tiled_cost = costs.block_pair(metric, width)
+        self._table_rows = min(self.size, TABLE_ROWS, max(LANES, TABLE_BYTES // (8 * width) & -LANES))
+        self.largest_block = max(128, TABLE_BYTES // (8 * (self._table_rows + width)))
+
+    def cost(self, collector: Collector) -> float:
+        return self.size * self._tiled_cost + costs.KEPT_NEIGHBOUR * collector.capacity()
+
+    def longest_step(self, collector: Collector) -> float:
+        return self._table_rows * self._row_cost
+
+    def query_bytes(self, collector: Collector) -> int:
+        return inbox_bytes(collector) + 8 * (self._table_rows + 2 * self.points.width)
+
+    def search_some(self, block: Block) -> float:
+        """For a block that was cut to suit another search."""
+        spans = split(len(block.numbers), self.block_size(block.collector, WORKSPACE_BYTES // 8), 1)
+        return sum(self.search_block(block.some(span)) for span in spans)
+
+    @cached_property
+    def _formula(self) -> Formula:
+        return formula_for(self.metric, self.points)
+
+    @cached_property
+    def _only_blocks(self) -> Blocks:
+        return Blocks(self.metric, self.points[:], 1)
+
+    def _spans(self, block: Block, largest: int) -> list[slice]:
+        return split(self.size, largest, block.shares)[block.share :: block.shares]
+
+    def tables(self, block: Block) -> Iterator[tuple[int, Array]]:
+        for span in self._spans(block, self._table_rows):
+            is_all = span.stop - span.start == self.size
+            blocks = self._only_blocks if is_all else Blocks(self.metric, self.points[span], 1)
+            table = np.empty((len(block.queries), span.stop - span.start))
+            blocks.fill_table(block.queries, table)
+            yield span.start, table
+
+    def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
+        count = len(bounds)
+        if (
+            costs.turning(self.points.width) < count * (self._row_cost - self._tiled_cost)
+            and self.size * count > TABLE_ROWS
+        ):
+            return super()._fill(block, inboxes, bounds)
+        row_bytes = self.points.array.itemsize * self.points.width
+        for span in self._spans(block, int(LONGEST_TASK / 4 / count / self._row_cost)):
+            _sweep(self._formula, inboxes, read_only(block.queries), span.start, span.stop, row_bytes)
+            block.report(0)
+
+
+class CallableSearch(_FromTables):
+    """Distances come from a Python function."""
+
+    metric: Function
+    single_threaded = True
+
+    def cost(self, collector: Collector | None = None) -> float:
+        return self.size * costs.PYTHON_CALL
+
+    def query_bytes(self, collector: Collector) -> int:
+        return inbox_bytes(collector) + 32 * self.size
+
+    def tables(self, block: Block) -> Iterator[tuple[int, Array]]:
+        yield 0, self.metric.table(block.queries, as_queries(self.points[:]))
+
+    def fill_table(self, queries: Any, table: Array, first_row: int) -> None:
+        table[:] = self.metric.table(queries, as_queries(self.points[:]))
+
+
+class PrecomputedSearch(_FromTables):
+    """The queries are the distances."""
+
+    def cost(self, collector: Collector) -> float:
+        return self.size
+
+    def query_bytes(self, collector: Collector) -> int:
+        return inbox_bytes(collector) + 32 * self.size
+
+    def block_size(self, collector: Collector, workspace: int) -> int:
+        return min(super().block_size(collector, workspace), max(64, TABLE_BYTES // (8 * self.size)))
+
+    def tables(self, block: Block) -> Iterator[tuple[int, Any]]:
+        yield 0, block.queries

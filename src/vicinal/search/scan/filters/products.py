@@ -1,0 +1,175 @@
+"""The filters for Euclidean distance and for the inner product. Their proofs are in docs/exactness.md."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from vicinal.metrics.base import ROUNDING, Metric
+from vicinal.metrics.norms import Euclidean
+from vicinal.runtime.arrays import Array
+from vicinal.runtime.jit import inline, record, subroutine
+from vicinal.runtime.memory import store
+from vicinal.runtime.packed import LARGEST_SIGNED_BYTE, add_byte_products
+from vicinal.runtime.pointers import Pointer, read_ahead
+from vicinal.runtime.vectors import (
+    Vector,
+    absolute,
+    convert,
+    full,
+    largest_lane,
+    maximum,
+    minimum,
+    multiply_add,
+    reinterpret,
+    sqrt,
+    sum_lanes,
+    where,
+)
+from vicinal.search.scan.filters.base import (
+    AXES,
+    CLIP,
+    ROUND_TO_INTEGER,
+    SMALLEST_STEP,
+    Filter,
+    centred,
+    query_term,
+    row_term,
+    zoom_for,
+)
+
+UNDERFLOW = 2.0**-90
+NOT_ZERO = 2.0**-120  # so that an infinite length gives an infinite key
+LOWEST_CUTOFF = -1e300  # above an infinite offset
+
+
+@inline
+def _upper_half(value: float) -> int:
+    """The bits of a float32 above `value` whose low 16 bits are zero."""
+    return (reinterpret(np.float32(value), np.int32) + 0x10001) & -0x10000
+
+
+@subroutine
+def quantise(
+    point: Pointer, centre: Pointer, width: int, zoom: float, levels: int, zero: int, words: Pointer
+) -> tuple[float, float, float, float]:
+    """Round to `step` times a byte. Returns the step, the squared length, the rounding's length and the bytes' sum."""
+    peak = squares = errors = sums = full(0.0, AXES)
+    for axis in range(0, width, AXES):
+        value = centred(point, centre, axis, width, zoom, CLIP)
+        peak = maximum(absolute(value), peak)
+        squares = multiply_add(value, value, squares)
+    step = float(reinterpret(np.int32(_upper_half(maximum(largest_lane(peak) / levels, SMALLEST_STEP))), np.float32))
+    per_step = 1.0 / np.float64(step)
+    shift = ROUND_TO_INTEGER + zero
+    for axis in range(0, width, AXES):
+        read_ahead(point + axis)
+        scaled = centred(point, centre, axis, width, zoom, CLIP) * per_step
+        shifted = scaled + shift
+        store(words + (axis >> 2), convert(reinterpret(shifted, np.int64), np.int8))
+        code = shifted - shift
+        errors = multiply_add(scaled - code, scaled - code, errors)
+        sums = sums + code
+    return np.float64(step), sum_lanes(squares), sqrt(sum_lanes(errors)) * step, sum_lanes(sums)
+
+
+class _Products(Filter):
+    """Bounds −2·x·q from below, by a dot product of bytes."""
+
+    zoom: float
+    levels: int
+
+    @classmethod
+    def fit(cls, space: Metric, sample: Array, centre: Array) -> Any:
+        levels = min(127, math.isqrt((2**31 - 1) // len(centre)))
+        return cls(zoom_for(sample, centre), levels)  # type: ignore[call-arg]
+
+    def encode_row(self, point: Pointer, centre: Pointer, width: int, words: Pointer, terms: Pointer) -> None:
+        step, square, error, _ = quantise(point, centre, width, self.zoom, self.levels, 128, words)
+        terms[0] = self.length(square) * (1 - 2.0**-20)
+        halves = reinterpret(np.float32(step), np.int32) | _upper_half(error) >> 16
+        terms[1] = reinterpret(np.int32(halves), np.float32)
+
+    def encode_query(self, point: Pointer, centre: Pointer, width: int, words: Pointer, terms: Pointer) -> float:
+        levels = minimum(self.levels, LARGEST_SIGNED_BYTE)
+        step, square, error, code_sum = quantise(point, centre, width, self.zoom, levels, 0, words)
+        length = sqrt(square) + error
+        terms[0] = reinterpret(np.int32(-128 * np.int64(code_sum)), np.float32)  # cancels the rows' zero of 128
+        terms[1] = -2 * step
+        terms[2] = -2 * (1 + 2.0**-18) * length
+        terms[3] = -2 * (error + 2.0**-18 * length) - NOT_ZERO
+        return self.offset(square) - UNDERFLOW
+
+    def length(self, square: float) -> float:
+        return sqrt(square)
+
+    def offset(self, square: float) -> float:
+        raise NotImplementedError
+
+    def own_part(self, length: Vector) -> Vector:
+        """What a row adds to every key."""
+        raise NotImplementedError
+
+    def start(self, query_terms: Pointer, queries: Pointer) -> Vector:
+        return reinterpret(query_term(query_terms, queries), np.int32)
+
+    def add(self, total: Vector, row_words: Vector, query_words: Vector) -> Vector:
+        return add_byte_products(total, row_words, query_words)
+
+    def keys(self, total: Vector, row_terms: Pointer, query_terms: Pointer, queries: Pointer) -> Vector:
+        length = row_term(row_terms, 0)
+        halves = reinterpret(row_term(row_terms, 1), np.int32)
+        step = reinterpret(halves & -0x10000, np.float32)
+        error = reinterpret(halves << 16, np.float32)
+        products = convert(total, np.float32) * step
+        keys = multiply_add(products, query_term(query_terms + 1, queries), self.own_part(length))
+        keys = multiply_add(error, query_term(query_terms + 2, queries), keys)
+        return multiply_add(length, query_term(query_terms + 3, queries), keys)
+
+
+@record
+class ByteProducts(_Products):
+    """For squared Euclidean distance, which is |x|² − 2·x·q + |q|²."""
+
+    zoom: float
+    levels: int
+    key_power = 2
+
+    def offset(self, square: float) -> float:
+        return square * (1 - ROUNDING)
+
+    def own_part(self, length: Vector) -> Vector:
+        return length * length
+
+    def cutoff(self, reach: float) -> float:
+        return (reach * self.zoom) * (reach * self.zoom)
+
+
+@record
+class InnerProducts(_Products):
+    """Clipping would change a product, so a point that may have been clipped always passes."""
+
+    zoom: float
+    levels: int
+    uses_centres = False
+    longest_first = True
+
+    def geometry(self, space: Metric) -> Metric:
+        return Euclidean()
+
+    def length(self, square: float) -> float:
+        return where(square < CLIP * CLIP, sqrt(square), np.inf)
+
+    def offset(self, square: float) -> float:
+        return where(square < CLIP * CLIP, 0.0, -np.inf)
+
+    def own_part(self, length: Vector) -> Vector:
+        return where(length > -1, 0.0, length)  # only padding's NaN
+
+    def cutoff(self, reach: float) -> float:
+        cutoff = 2 * reach * self.zoom * self.zoom
+        return where(cutoff < LOWEST_CUTOFF, LOWEST_CUTOFF, cutoff)
+
+    def reaches(self, gap: float, reach: float, inner: float, outer: float) -> bool:
+        """By Cauchy-Schwarz, since `gap` is the query's length and `outer` that of the longest row."""
+        return -outer * gap * (1 + 4 * ROUNDING) <= reach

@@ -1,0 +1,1 @@
+"""kd-trees and ball trees."""
