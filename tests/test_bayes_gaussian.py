@@ -14,10 +14,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import GaussianNB
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_info
 
 from vicinal import GaussianBayesClassifier, KNeighborsClassifier, load, save
 from vicinal.bayes import covariance
 from vicinal.runtime import resources
+from vicinal.runtime.threads import single_threaded_blas
 
 KINDS = "full", "shared", "diagonal"
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -68,6 +70,14 @@ def test_many_rows_agree_with_scikit_learn_on_any_threads(kind, peer, random):
     one, two = (log_posteriors(X, y, kind, shrinkage=0, n_jobs=threads) for threads in (1, 2))
     np.testing.assert_array_equal(one, two)
     np.testing.assert_allclose(np.exp(one), peer.fit(X, y).predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.skipif(
+    "openblas" not in np.show_config("dicts")["Build Dependencies"]["blas"]["name"], reason="no OpenBLAS"
+)
+def test_numpys_blas_is_found_and_held_to_one_thread():
+    with single_threaded_blas():
+        assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} == {1}
 
 
 def test_vowel_errors(real_data):

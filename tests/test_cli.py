@@ -3,6 +3,7 @@ import io
 import json
 import re
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -96,10 +97,14 @@ def test_warnings_go_to_standard_error(flowers):
     assert len(result.stdout.splitlines()) == 61
 
 
-def test_each_warning_is_printed_once(flowers):
-    flowers.with_columns(kind=pl.format("c{}", pl.int_range(60) // 2)).write_csv("pairs.csv")
-    lines = run("evaluate pairs.csv -t kind").stderr.splitlines()
-    assert len(lines) == len(set(lines)) > 0
+def test_each_warning_is_printed_once(monkeypatch):
+    def fit_and_warn(self, *arguments, fit=vicinal.GaussianBayesClassifier.fit, **options):
+        warnings.simplefilter("always")
+        warnings.warn("from every fold", stacklevel=1)
+        return fit(self, *arguments, **options)
+
+    monkeypatch.setattr(vicinal.GaussianBayesClassifier, "fit", fit_and_warn)
+    assert run("evaluate flowers.csv -t kind").stderr.splitlines().count("Warning: from every fold") == 1
 
 
 def test_search_maps_arrays(random, monkeypatch):
