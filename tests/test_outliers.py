@@ -69,3 +69,35 @@ def test_every_form_of_the_rows_gives_the_same_scores(random):
 def test_a_graph_of_just_k_neighbours_shows_the_spikes():
     graph = vicinal.KNeighborsTransformer(n_neighbors=20).fit_transform(table(np.r_[ZEROS, 50, 70, 1000]))
     assert np.flatnonzero(LocalOutlierFactor(metric="precomputed").fit_predict(graph) < 0).tolist() == [200, 201, 202]
+
+
+def shared_places(distances, k):
+    """Each row's part of a query's k places."""
+    last = np.sort(distances)[:, k - 1 : k]
+    nearer = distances < last
+    tied = distances == last
+    return (nearer + tied * (k - nearer.sum(axis=1, keepdims=True)) / tied.sum(axis=1, keepdims=True)) / k, last[:, 0]
+
+
+@pytest.mark.parametrize(("values", "width", "k"), [(30, 2, 4), (3, 6, 5), (2, 4, 40)])
+def test_tied_rows_share_the_places(random, values, width, k):
+    X = random.integers(values, size=(300, width)).astype(float)
+    Q = random.integers(-1, values + 1, size=(50, width)) / 2
+    distances = cdist(X, X)
+    shares, k_distances = shared_places(distances + np.diag(np.full(300, np.inf)), k)
+    reaches = (shares * np.maximum(distances, k_distances)).sum(axis=1)
+    new_shares = shared_places(cdist(Q, X), k)[0]
+    new_reaches = (new_shares * np.maximum(cdist(Q, X), k_distances)).sum(axis=1)
+    model = LocalOutlierFactor(k, novelty=True).fit(X)
+    assert_allclose(model.negative_outlier_factor_, -reaches * (shares @ (1 / reaches)))
+    assert_allclose(model.score_samples(Q), -new_reaches * (new_shares @ (1 / reaches)))
+
+
+@pytest.mark.parametrize("k", [3, 20])
+def test_the_order_of_the_rows_changes_no_score(random, k):
+    X = random.poisson(0.3, (1500, 5)) * [1.0, 1, 1, 2, 3]
+    X = np.vstack([X, random.integers(20, 27, (200, 5)), np.full((40, 5), 23)])
+    order = random.permutation(len(X))
+    one, other = (LocalOutlierFactor(k, novelty=True).fit(rows) for rows in (X, X[order]))
+    assert_allclose(other.negative_outlier_factor_, one.negative_outlier_factor_[order], rtol=1e-12)
+    assert_allclose(other.score_samples(X + 0.5), one.score_samples(X + 0.5), rtol=1e-12)

@@ -11,9 +11,13 @@ from sklearn.utils.metaestimators import available_if
 
 from vicinal.estimators.base import KNeighborsMixin
 from vicinal.estimators.duplicates import point_mass_k_distances
+from vicinal.estimators.neighbor_means import Neighborhood, Population
 from vicinal.estimators.options import documented, keep_arguments
+from vicinal.index.answers import BLOCK_NEIGHBOURS, require_all
 from vicinal.index.parameters import MetricLike, Parameters
 from vicinal.runtime.arrays import Array
+from vicinal.runtime.threads import split
+from vicinal.search.base import Job
 
 USUAL_THRESHOLD = -1.5  # from Breunig et al., as in scikit-learn
 LARGEST_FACTOR = float(np.finfo(np.float32).max)
@@ -33,7 +37,8 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     """Finds rows whose surroundings are much sparser than those of their neighbours. Scores are the same in any unit.
 
     A row with k or more copies would be infinitely dense. Amid other rows, it takes their density. If only a few
-    lie about it, it is as many times denser than they are as it has more rows, so that they are outliers.
+    lie about it, it is as many times denser than they are as it has more rows, so that they are outliers. Rows that
+    tie at the k-th distance share the places left, so the order of the rows changes no score.
 
     Parameters
     ----------
@@ -86,23 +91,29 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
             message = f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples ({count})"
             warnings.warn(f"{message}. n_neighbors will be set to (n_samples - 1) for estimation.", stacklevel=2)
         self.n_neighbors_ = max(1, min(self.n_neighbors, count - 1))
-        distances, rows = self.kneighbors(None, self.n_neighbors_)
-        self._k_distances = distances[:, -1].copy()
+        self._population = Population(self._index)
+        found = self._nearest(self._population.job(None), self._checked_k(None, self.n_neighbors_))
+        self._k_distances = found.distances[:, -1].copy()
         crowded = np.flatnonzero(self._k_distances == 0)
         if len(crowded):
-            nearest = rows[crowded, 0]
+            nearest = found.rows[crowded, 0]
             self._k_distances[crowded] = point_mass_k_distances(self._index, crowded, nearest, self.n_neighbors_)
-        self._reaches = self._mean_reach(distances, rows)
-        self.negative_outlier_factor_ = _as_precise_as(X, self._scores(self._reaches, rows))
+        self._reaches = self._mean_reach(found)
+        self.negative_outlier_factor_ = _as_precise_as(X, self._scores(self._reaches, found))
         self.offset_ = USUAL_THRESHOLD if share == "auto" else np.percentile(self.negative_outlier_factor_, 100 * share)
         return self
 
-    def _mean_reach(self, distances: Array, rows: Array) -> Array:
-        return np.asarray(np.maximum(distances, self._k_distances[rows]).mean(axis=1))
+    def _nearest(self, job: Job, k: int, first_query: int = 0) -> Neighborhood:
+        found = self._population.nearest(job, k)
+        require_all(job, found.found, first_query)
+        return found
 
-    def _scores(self, reaches: Array, rows: Array) -> Array:
+    def _mean_reach(self, found: Neighborhood) -> Array:
+        return found.mean(lambda distances, rows: np.maximum(distances, self._k_distances[rows]))
+
+    def _scores(self, reaches: Array, found: Neighborhood) -> Array:
         with np.errstate(invalid="ignore", over="ignore"):
-            factors = (reaches[:, None] / self._reaches[rows]).mean(axis=1)
+            factors = reaches * found.mean(lambda _, rows: 1 / self._reaches[rows])
         # A row that is infinitely far from its neighbours gives NaN or infinity, and is an outlier outright.
         return -np.fmin(factors, LARGEST_FACTOR)
 
@@ -115,10 +126,12 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsMixin):
     def score_samples(self, X: ArrayLike) -> Array:
         """The negative outlier factor of new rows."""
         queries = self._queries(X)
-        blocks = self._index.query_blocks(queries, self.n_neighbors_)
-        return _as_precise_as(
-            X, np.concatenate([self._scores(self._mean_reach(distances, rows), rows) for _, distances, rows in blocks])
-        )
+        job = self._population.job(queries)
+        scores = np.empty(job.count)
+        for block in split(job.count, BLOCK_NEIGHBOURS // self.n_neighbors_, 1):
+            found = self._nearest(job.some(block), self.n_neighbors_, block.start)
+            scores[block] = self._scores(self._mean_reach(found), found)
+        return _as_precise_as(X, scores)
 
     @_needs_novelty(True, "decision_function")
     def decision_function(self, X: ArrayLike) -> Array:

@@ -30,7 +30,7 @@ def progress_bar(job: Job, total: int, shown: bool) -> Iterator[None]:
         yield
 
 
-def _require_all(job: Job, found: Nearest, first_query: int) -> None:
+def require_all(job: Job, found: Nearest, first_query: int) -> None:
     last_rows = found.rows[:, found.k - 1]
     if (last_rows[0] if job.count == 1 else last_rows.min(initial=0)) != NO_ROW:
         return
@@ -48,7 +48,7 @@ def nearest(job: Job, k: int) -> tuple[Array, Array]:
     require_memory(job.count * k * NEIGHBOUR_BYTES, "neighbours", job.count * k, "Lower k, or use query_blocks")
     found = Nearest.empty(job.count, k)
     job.fill(found)
-    _require_all(job, found, 0)
+    require_all(job, found, 0)
     return found.distances, found.rows
 
 
@@ -57,7 +57,7 @@ def nearest_blocks(job: Job, k: int, ties: int = 0, most: int = BLOCK_NEIGHBOURS
         part = job.some(block)
         found = Nearest.empty(part.count, k, ties=ties)
         part.fill(found)
-        _require_all(part, found, block.start)
+        require_all(part, found, block.start)
         yield block, found
 
 

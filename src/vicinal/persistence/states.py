@@ -160,6 +160,11 @@ def _complete_regressor(model: Any) -> None:
     model._enrol(list(model._targets))
 
 
+def _complete_outliers(model: Any) -> None:
+    _complete_search(model)
+    model._population = resolve_name("vicinal.estimators.neighbor_means:Population")(model._index)
+
+
 def _complete_selector(model: Any) -> None:
     model._adopt(model.best_estimator_)
 
@@ -331,7 +336,7 @@ STATES: dict[str, State] = {
     "radius regressor": EstimatorState(":RadiusNeighborsRegressor", REGRESSOR, _complete_regressor),
     "classifier selector": EstimatorState(":KNeighborsClassifierCV", SELECTOR, _complete_selector),
     "regressor selector": EstimatorState(":KNeighborsRegressorCV", SELECTOR, _complete_selector),
-    "outlier factor": EstimatorState(":LocalOutlierFactor", OUTLIERS, _complete_search),
+    "outlier factor": EstimatorState(":LocalOutlierFactor", OUTLIERS, _complete_outliers),
     "explanation": State(":Explanation", _plain("rows", "labels", "distances", "shares")),
     "gaussian classifier": EstimatorState(":GaussianBayesClassifier", GAUSSIAN, _complete_gaussian),
     "normals": State(".bayes.normals:Normals", NORMALS),
