@@ -35,7 +35,6 @@ AXES = 16  # axes encoded at a time
 
 CLIP = 2.0**40
 SMALLEST_STEP = 2.0**-56
-ROUND_TO_INTEGER = 1.5 * 2.0**52  # adding this leaves the nearest integer in a float64's low bits
 
 
 class Filter:

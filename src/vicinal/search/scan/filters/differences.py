@@ -4,6 +4,7 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.runtime.arrays import Array
+from vicinal.runtime.elementary import ROUND_TO_INTEGER
 from vicinal.runtime.jit import record, subroutine
 from vicinal.runtime.memory import store
 from vicinal.runtime.packed import add_byte_products, byte_maximum, byte_minimum
@@ -22,7 +23,6 @@ from vicinal.runtime.vectors import (
 from vicinal.search.scan.filters.base import (
     AXES,
     CLIP,
-    ROUND_TO_INTEGER,
     SMALLEST_STEP,
     Filter,
     centred,

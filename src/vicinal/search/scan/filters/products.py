@@ -8,6 +8,7 @@ import numpy as np
 from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.metrics.norms import Euclidean
 from vicinal.runtime.arrays import Array
+from vicinal.runtime.elementary import ROUND_TO_INTEGER
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import store
 from vicinal.runtime.packed import LARGEST_SIGNED_BYTE, add_byte_products
@@ -29,7 +30,6 @@ from vicinal.runtime.vectors import (
 from vicinal.search.scan.filters.base import (
     AXES,
     CLIP,
-    ROUND_TO_INTEGER,
     SMALLEST_STEP,
     Filter,
     centred,
