@@ -12,6 +12,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 MODULES = {
     "scan": ["scan", "scan_avx2", "footprint"],
     "trees": ["kd_tree", "ball_tree", "radius", "auto", "tree_details"],
+    "spatial": ["spatial"],
     "metrics": ["dense_metrics", "set_metrics", "sparse_metrics", "pairwise"],
     "estimators": ["estimators", "choosing_k"],
     "bayes": ["bayes_error", "gaussian_models"],

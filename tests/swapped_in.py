@@ -1,15 +1,22 @@
-"""A pytest plugin that puts these classes in the place of scikit-learn's, for its own tests to use."""
+"""A pytest plugin that puts these classes in the place of scikit-learn's and SciPy's, for their own tests to use."""
 
 import pytest
+import scipy.spatial
 import sklearn.neighbors
 
 import vicinal
 
 for name in set(sklearn.neighbors.__all__) & set(vicinal.__all__):
     setattr(sklearn.neighbors, name, getattr(vicinal, name))
+for name in vicinal.spatial.__all__:
+    setattr(scipy.spatial, name, getattr(vicinal.spatial, name))
 
-PRIVATE, WORDING = "needs a private name", "needs exact wording"
+PRIVATE = "needs a private name"
+WORDING = "needs exact wording"
+NODES = "needs SciPy's node objects"
 EXCUSED = {
+    **dict.fromkeys(["test_kdtree_comparisons", "test_ckdtree_view", "test_kdtree_tree_access"], NODES),
+    **dict.fromkeys(["test_kdtree_weights", "test_kdtree_duplicated_inputs"], NODES),
     "test_auto_algorithm": PRIVATE,
     "test_lof[": PRIVATE,
     "test_lof_precomputed": PRIVATE,

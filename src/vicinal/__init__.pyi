@@ -1,4 +1,5 @@
 from . import plot as plot
+from . import spatial as spatial
 from .bayes.density import KNeighborsBayesClassifier as KNeighborsBayesClassifier
 from .bayes.density import KNeighborsDensity as KNeighborsDensity
 from .bayes.estimate import BayesErrorEstimate as BayesErrorEstimate

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vicinal.estimators.neighbors import Neighbors
-from vicinal.index import Index
+from vicinal.index import Index, answers
 from vicinal.index.plan import algorithms_for
-from vicinal.index.validation import is_sparse
+from vicinal.index.validation import as_radii, is_sparse
 from vicinal.metrics.names import METRICS, entry_for
 from vicinal.runtime.arrays import Array
 
@@ -145,11 +145,12 @@ class Tree:
 
     def two_point_correlation(self, X: ArrayLike, r: ArrayLike, dualtree: bool = False) -> Array:
         """For each radius, the number of (query, row) pairs within it."""
-        return np.array([self._index.count(X, radius).sum() for radius in np.atleast_1d(r)])
+        radii = np.atleast_1d(r)
+        return answers.pairs_within(self._index._job(X), as_radii(radii, len(radii)))
 
 
 class KDTree(Tree):
-    """A kd-tree with scikit-learn's interface.
+    """A kd-tree with scikit-learn's interface. For SciPy's, whose answers have other shapes, see `vicinal.spatial`.
 
     Parameters
     ----------

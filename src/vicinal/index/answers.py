@@ -11,11 +11,13 @@ from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import split
 from vicinal.search.base import Job
-from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_ROW, Nearest
+from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_ROW, NO_WEIGHTS, Count, Nearest
+from vicinal.search.histogram import Bins, Histogram
 from vicinal.search.merging import as_array
 from vicinal.search.radius import CHANGED, Found, search_radius
 
 BLOCK_NEIGHBOURS = 2**20
+HISTOGRAM_BINS = 2**21  # of all queries in a block
 
 
 @contextmanager
@@ -91,3 +93,27 @@ def pairs(job: Job, radii: Array) -> tuple[Array, Array]:
     offsets, distances, rows = search_radius(job, radii[: job.count], True)
     require_memory(len(rows) * NEIGHBOUR_BYTES, "pairs", len(rows), "Lower the radius")
     return distances, np.column_stack([numbers.repeat(np.diff(offsets)), rows])
+
+
+def histogram(job: Job, edges: Array, query_weights: Array | None = None, row_weights: Array | None = None) -> Array:
+    """The pairs of a query and a row in each bin, which ends at its edge: their number, or the sum of their weights."""
+    is_weighted = query_weights is not None or row_weights is not None
+    totals = np.zeros(len(edges), float if is_weighted else np.int64)
+    if len(edges) == 1 and row_weights is None:
+        counted = Count.empty(np.full(job.count, edges[0]))
+        job.fill(counted)
+        return totals + (counted.totals if query_weights is None else counted.totals * query_weights).sum()
+    bins = Bins.of(edges)
+    for block in split(job.count, HISTOGRAM_BINS // len(edges), 1) if len(edges) else ():
+        part = job.some(block)
+        found = Histogram.empty(part.count, bins, NO_WEIGHTS if row_weights is None else row_weights)
+        part.fill(found)
+        weights = np.ones(part.count) if query_weights is None else query_weights[block]
+        totals += np.einsum("q,qb->b", weights, found.totals).astype(totals.dtype)
+    return totals
+
+
+def pairs_within(job: Job, radii: Array, query_weights: Array | None = None, row_weights: Array | None = None) -> Array:
+    """Like `histogram`, for all that lie within each radius. The radii may come in any order."""
+    edges, places = np.unique(radii, return_inverse=True)
+    return np.cumsum(histogram(job, edges, query_weights, row_weights))[places]

@@ -155,7 +155,7 @@ class Search:
     def _share_rows(self, job: Job, threads: int) -> None:
         everyone = slice(0, job.count)
         whole = job.block(everyone, ignore)
-        collectors = [job.collector, *(job.collector.blank(everyone) for _ in range(1, threads))]
+        collectors = [job.collector, *(job.collector.blank(everyone, range(self.size)) for _ in range(1, threads))]
 
         def search_share(share: int, report: Report) -> None:
             self.search_block(whole._replace(collector=collectors[share], report=report, share=share, shares=threads))

@@ -14,7 +14,8 @@ from vicinal.search.merging import Lists, Numbers, merge_into, renumbered, table
 NEIGHBOUR_BYTES = 16
 ALL = 2**40  # more rows than any search holds
 NO_ROW = -1
-NO_RADII = np.empty(0)
+NO_RADII = NO_WEIGHTS = np.empty(0)
+BATCH = 128  # a capacity for which rows arrive in lists that are long enough to work on with vectors
 
 
 class Nodes:
@@ -41,11 +42,22 @@ class Nodes:
         """A float, 0 at first, in which a collector that `keeps_notes` can leave a fact for later queries."""
         raise NotImplementedError
 
+    def weight(self, lane: int, weights: Array) -> float:
+        """The sum of its rows' weights, which becomes its note. Without weights, its size."""
+        if len(weights) == 0:
+            return np.float64(self.size(lane))
+        note = self.note(lane)
+        if note[0] == 0:
+            rows = self.rows(lane)
+            for entry in range(self.size(lane)):
+                note[0] += pointer(weights, rows[entry])[0]
+        return note[0]
+
 
 class Collector:
     """A record that holds the result of each query, and has a bound beyond which it wants no rows."""
 
-    keeps_notes = False
+    keeps_notes: Any = False
 
     # In kernels:
 
@@ -77,8 +89,8 @@ class Collector:
 
     # In Python:
 
-    def blank(self, queries: slice) -> Self:
-        """An empty collector like this one, for some of its queries."""
+    def blank(self, queries: slice, numbers: Numbers) -> Self:
+        """An empty collector like this one, for some of its queries and some of the rows."""
         raise NotImplementedError
 
     def merge(self, queries: slice, other: Self, numbers: Numbers) -> None:
@@ -154,7 +166,7 @@ class Nearest(Collector):
             rows[entry] = NO_ROW
         return minimum(distances[self.k - 1], bound)
 
-    def blank(self, queries: slice) -> "Nearest":
+    def blank(self, queries: slice, numbers: Numbers) -> "Nearest":
         return Nearest.empty(queries.stop - queries.start, self.k, self.radii[queries], self.capacity() - self.k)
 
     def merge(self, queries: slice, other: "Nearest", numbers: Numbers) -> None:
@@ -195,9 +207,8 @@ class Within(Collector):
 
     def take_nodes(self, query: int, nodes: Nodes) -> int:
         """Nodes that would not fit need only be counted."""
-        if (
-            nodes.size(lowest_bit(nodes.lanes())) <= pointer(self.capacities, query)[0] + 2 * LANES
-        ):  # those of a group differ by less
+        smallest = nodes.size(lowest_bit(nodes.lanes())) - 2 * LANES  # those of a group differ by less
+        if smallest <= pointer(self.capacities, query)[0]:
             return 0
         return _count_nodes(nodes, pointer(self.radii, query)[0], pointer(self.found.counts, query))
 
@@ -228,7 +239,7 @@ class Within(Collector):
         counts = self.found.counts[queries]
         return np.where(counts <= self.capacities[queries], counts, 0)
 
-    def blank(self, queries: slice) -> "Within":
+    def blank(self, queries: slice, numbers: Numbers) -> "Within":
         return Within.empty(self.radii[queries], self.capacities[queries], self.by_row)
 
     def merge(self, queries: slice, other: "Within", numbers: Numbers) -> None:
@@ -248,7 +259,7 @@ class Summing(Collector):
         self.totals[query] = 0
         return pointer(self.radii, query)[0]
 
-    def blank(self, queries: slice) -> Any:
+    def blank(self, queries: slice, numbers: Numbers) -> Any:
         return changed(self, radii=self.radii[queries], totals=np.zeros_like(self.totals[queries]))
 
     def merge(self, queries: slice, other: Self, numbers: Numbers) -> None:

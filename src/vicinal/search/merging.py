@@ -18,6 +18,12 @@ def as_array(numbers: Numbers) -> Array:
     return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
 
 
+def picked(values: Array, numbers: Numbers) -> Array:
+    """A part's share of values that are given for every row, or for none."""
+    chosen = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+    return values[chosen] if len(values) else values
+
+
 def compact(numbers: Array) -> Numbers:
     has_no_gaps = len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1
     return range(int(numbers[0]), int(numbers[-1]) + 1) if has_no_gaps else numbers

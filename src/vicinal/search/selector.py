@@ -7,7 +7,7 @@ from vicinal.runtime.jit import changed, inline, record, subroutine
 from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import Vector
 from vicinal.search.candidates import Candidates
-from vicinal.search.merging import Numbers
+from vicinal.search.merging import Numbers, picked
 
 _NONE = np.empty(0, np.int64)
 _NO_SPANS = np.empty((0, 2), np.int64)
@@ -74,9 +74,8 @@ class Selector:
         """For a search that holds only some of the rows, and counts them from 0."""
         if not self.hides_any():
             return self
-        chosen = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
-        visible = self.visible[chosen] if len(self.visible) else self.visible
-        groups = self.groups[chosen] if len(self.groups) else self.groups
+        visible = picked(self.visible, numbers)
+        groups = picked(self.groups, numbers)
         hidden = self.hidden if len(groups) or not len(self.hidden) else _rows_before(numbers, self.hidden)
         if not len(self.listed):
             return changed(self, visible=visible, groups=groups, hidden=hidden)

@@ -53,7 +53,7 @@ def search_shards(shards: Sequence[Shard], job: Job) -> None:
         count = batch.stop - batch.start
         report(count * sizes[first] // sizes[-1])
         for place in range(first, len(shards)):
-            part = job.collector.blank(batch)
+            part = job.collector.blank(batch, shards[place].numbers)
             shards[place].answer(replace(job.some(batch), collector=part, workspace=job.workspace // 2))
             job.collector.merge(batch, part, shards[place].numbers)
             report(count * sizes[place + 1] // sizes[-1] - count * sizes[place] // sizes[-1])

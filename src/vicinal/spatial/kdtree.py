@@ -1,0 +1,399 @@
+"""SciPy's signatures, shapes and boundary rules."""
+
+import math
+import operator
+import os
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vicinal.index import Index, answers
+from vicinal.index.plan import ALWAYS_A_TREE
+from vicinal.index.validation import as_radii, checked_k, unwrapped
+from vicinal.metrics.norms import Euclidean
+from vicinal.runtime.arrays import Array
+from vicinal.runtime.resources import require_memory
+from vicinal.search.base import Job
+from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_RADII, NO_ROW, Count, Nearest
+from vicinal.search.radius import Found, search_radius
+from vicinal.search.selector import EVERY_ROW
+from vicinal.search.tree.build import build_tree
+from vicinal.search.tree.nodes import Boxes, Leaves
+from vicinal.spatial.outputs import MATRICES, as_lists, as_set
+
+ROUNDING = 1e-12  # the most by which `eps` widens a radius
+
+
+def _real_array(values: Any, name: str) -> Array:
+    array = values if type(values) is np.ndarray else np.asarray(unwrapped(values, name))
+    if array.dtype.kind == "c":
+        raise TypeError(f"{name} must be real: KDTree does not work with complex data")
+    return array
+
+
+def _box_sizes(boxsize: ArrayLike, data: Array) -> Array:
+    if np.ndim(boxsize) > 1 or np.size(boxsize) not in (1, data.shape[1]):
+        raise ValueError(f"boxsize must be one number, or one for each of the {data.shape[1]} axes, not {boxsize!r}")
+    sizes = np.full(data.shape[1], boxsize, np.float64)
+    for row, axis in np.argwhere((sizes > 0) & ((data < 0) | (data >= sizes)))[:1]:
+        raise ValueError(
+            f"data has {data[row, axis]} in row {row}, column {axis}, which is outside the periodic box "
+            f"[0, {sizes[axis]}). Wrap the points into it first"
+        )
+    return sizes
+
+
+def _n_jobs(workers: int | None) -> int | None:
+    if workers is not None and operator.index(workers) < 1:
+        if workers != -1:
+            raise ValueError(f"workers must be None, -1 or a positive integer, not {workers}")
+        if os.cpu_count() is None:
+            raise NotImplementedError("Cannot determine the number of processors: give workers as a number")
+    return workers
+
+
+def _ranks(k: Any) -> Array:
+    ranks = np.asarray(k)
+    if ranks.ndim != 1 or ranks.dtype.kind not in "iu" or not len(ranks) or ranks.min() < 1:
+        raise ValueError(f"k must be an integer or a sequence of integers, from 1 up, not {k!r}")
+    return ranks
+
+
+def _weights(weights: Any, count: int) -> Array | None:
+    if weights is None:
+        return None
+    checked = np.array(weights, np.float64)
+    if checked.shape != (count,) or not np.isfinite(checked).all():
+        raise ValueError(f"weights must be {count} finite numbers, one for each point, not {weights!r:.60}")
+    return checked
+
+
+def _radii(r: Any, shape: tuple[int, ...], eps: float) -> Array:
+    """Programs give `eps` so as not to lose points that rounding has put just outside a ball."""
+    radii = as_radii(np.broadcast_to(r, shape).ravel() if np.ndim(r) else r, math.prod(shape))
+    return radii * (1 + min(eps, ROUNDING)) if eps > 0 else radii
+
+
+def _one_radius(r: Any, count: int, eps: float) -> Array:
+    if np.size(r) != 1:
+        raise ValueError(f"The radius must be one number, not {r!r:.60}")
+    return _radii(np.squeeze(r), (count,), eps)
+
+
+def _check_output_type(output_type: str, known: Collection[str]) -> None:
+    if output_type not in known:
+        raise ValueError(f"output_type must be one of {', '.join(map(repr, known))}, not {output_type!r}")
+
+
+class cKDTree:
+    """The same as `vicinal.spatial.KDTree`, but that leafsize is 16 by default and one neighbour is a Python int."""
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        leafsize: int = 16,
+        compact_nodes: bool = True,
+        copy_data: bool = False,
+        balanced_tree: bool = True,
+        boxsize: ArrayLike | None = None,
+    ) -> None:
+        points = _real_array(data, "data")
+        if points.ndim != 2:
+            raise ValueError(f"data must have the shape (n, m) of n points on m axes, not {points.shape}")
+        if leafsize < 1:
+            raise ValueError(f"leafsize must be at least 1, not {leafsize}")
+        self.n, self.m = points.shape
+        self.leafsize = int(leafsize)
+        self.data = points.astype(np.float64, order="C", copy=bool(copy_data))
+        self.boxsize: Any = None if boxsize is None else _box_sizes(boxsize, self.data)
+        self._indexes = {2.0: self._new_index(points, 2.0)}
+
+    def _new_index(self, points: Array, p: float) -> Index:
+        algorithm = "kd_tree" if self.m <= ALWAYS_A_TREE else "auto"
+        return Index(points, "minkowski", algorithm=algorithm, metric_params={"p": p, "boxsize": self.boxsize})
+
+    def _index(self, p: float) -> Index:
+        if p not in self._indexes:
+            if not p >= 1:
+                raise ValueError(f"p must be between 1 and infinity, not {p}")
+            index = self._new_index(self._points, p)
+            self._indexes = {2.0: self._indexes[2.0], p: index}  # so that a loop over p holds only two
+            return index
+        return self._indexes[p]
+
+    @property
+    def _points(self) -> Array:
+        """As they were when the tree was built, whatever has become of `data`."""
+        return self._indexes[2.0].data
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_indexes"} | {"data": self._points}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        cKDTree.__init__(self, state["data"], state["leafsize"], boxsize=state["boxsize"])
+
+    @cached_property
+    def mins(self) -> Array:
+        """The least value on each axis."""
+        return self._points.min(axis=0).astype(np.float64) if self.n else np.zeros(self.m)
+
+    @cached_property
+    def maxes(self) -> Array:
+        """The greatest value on each axis."""
+        return self._points.max(axis=0).astype(np.float64) if self.n else np.zeros(self.m)
+
+    @cached_property
+    def indices(self) -> Array:
+        """The points in the order of a kd-tree's leaves, so that near ones come together."""
+        return self._leaves().rows[: self.n].astype(np.intp) if self.n else np.empty(0, np.intp)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes in that tree."""
+        return 2 ** (self._leaves().depth + 1) - 1 if self.n else 1
+
+    def _leaves(self) -> Leaves:
+        return build_tree(Euclidean(), Boxes, self._points, self.leafsize, None).leaves
+
+    def _job(self, x: ArrayLike, p: float, workers: int | None) -> tuple[Job, tuple[int, ...]]:
+        """The job, and the shape of its queries."""
+        points = _real_array(x, "x")
+        if points.shape[-1:] != (self.m,) and (points.ndim or self.m > 1):
+            raise ValueError(f"x must consist of vectors of length {self.m}, but has shape {points.shape}")
+        job = self._index(p)._job(points.reshape(-1, self.m))
+        job.n_jobs = _n_jobs(workers)
+        return job, points.shape[:-1]
+
+    def _job_against(self, other: Any, p: float) -> Job:
+        """The queries are this tree's points. As in SciPy, its box is the one that counts."""
+        if other is self:
+            job = self._index(p)._job(None)
+            job.selector = EVERY_ROW
+            return job
+        if not hasattr(other, "query_ball_tree"):
+            raise TypeError(f"other must be a KDTree, not {type(other).__name__}")
+        if other.m != self.m:
+            raise ValueError(f"The trees must have the same number of axes, but have {self.m} and {other.m}")
+        if isinstance(other, cKDTree) and np.array_equal(other.boxsize, self.boxsize):
+            return other._index(p)._job(self._points)
+        return self._new_index(getattr(other, "_points", other.data), p)._job(self._points)
+
+    def _found_in(self, other: Any, r: float, p: float, eps: float = 0) -> Found:
+        return search_radius(self._job_against(other, p), _one_radius(r, self.n, eps), True)
+
+    def query(
+        self,
+        x: ArrayLike,
+        k: Any = 1,
+        eps: float = 0.0,
+        p: float = 2.0,
+        distance_upper_bound: float = np.inf,
+        workers: int | None = None,
+    ) -> tuple[Any, Any]:
+        """Find the nearest points, ordered by distance and then by index.
+
+        Parameters
+        ----------
+        x : array-like of shape (..., m)
+        k : int or sequence of int, default=1
+            How many neighbours, or which: [2] gives only the second nearest.
+        eps : float, default=0.0
+            Has no effect: the answer is exact.
+        p : float, default=2.0
+            The Minkowski norm, from 1 to infinity.
+        distance_upper_bound : float, default=inf
+            Only points that are nearer than this count.
+        workers : int, optional
+            The most threads to use. By default, and for -1, all cores.
+
+        Returns
+        -------
+        distances, indices : ndarray of shape (..., k)
+            The last axis is dropped if k is the integer 1. A missing neighbour has an infinite distance and index `n`.
+        """
+        ranks = None if np.isscalar(k) else _ranks(k)
+        most = checked_k(k if ranks is None else int(ranks.max()), None, False)
+        job, shape = self._job(x, p, workers)
+        radii = NO_RADII
+        if distance_upper_bound != np.inf:
+            if not distance_upper_bound >= 0:
+                raise ValueError(f"distance_upper_bound must be zero or positive, not {distance_upper_bound}")
+            radii = np.full(job.count, math.nextafter(distance_upper_bound, -1))
+        require_memory(job.count * most * NEIGHBOUR_BYTES, "neighbours", job.count * most, "Lower k")
+        found = Nearest.empty(job.count, most, radii)
+        job.fill(found)
+        distances = found.distances
+        indices = found.rows
+        if len(radii) or most > self.n:
+            np.putmask(indices, indices == NO_ROW, self.n)
+        if ranks is not None:
+            return distances[:, ranks - 1].reshape(*shape, len(ranks)), indices[:, ranks - 1].reshape(
+                *shape, len(ranks)
+            )
+        if most > 1:
+            shape += (most,)
+        return (
+            (distances.reshape(shape), indices.reshape(shape))
+            if shape
+            else (distances.item(), self._int(indices.item()))
+        )
+
+    _int: Any = int
+
+    def query_ball_point(
+        self,
+        x: ArrayLike,
+        r: ArrayLike,
+        p: float = 2.0,
+        eps: float = 0.0,
+        workers: int | None = None,
+        return_sorted: bool | None = None,
+        return_length: bool = False,
+    ) -> Any:
+        """Find the points within distance r, inclusive.
+
+        Parameters
+        ----------
+        x : array-like of shape (..., m)
+        r : float or array-like that broadcasts to shape (...)
+        p, workers
+            As for `query`.
+        eps : float, default=0.0
+            If positive, it widens r by a relative 1e-12 at most: enough for rounding. Nothing is approximated.
+        return_sorted : bool, optional
+            Has no effect: indices always rise.
+        return_length : bool, default=False
+            Only count them.
+
+        Returns
+        -------
+        list of int, or object ndarray of shape (...)
+            A list for one point, and otherwise an array of lists. With `return_length`, their lengths.
+        """
+        job, shape = self._job(x, p, workers)
+        radii = _radii(r, shape, eps)
+        if return_length:
+            counted = Count.empty(radii)
+            job.fill(counted)
+            return counted.totals.reshape(shape)[()]
+        lists = as_lists(search_radius(job, radii, True))
+        return np.fromiter(lists, object, job.count).reshape(shape) if shape else lists[0]
+
+    def query_ball_tree(self, other: "cKDTree", r: float, p: float = 2.0, eps: float = 0.0) -> list[list[int]]:
+        """For each point of this tree, the rising indices of the other's points within distance r, inclusive."""
+        return as_lists(self._found_in(other, r, p, eps))
+
+    def query_pairs(self, r: float, p: float = 2.0, eps: float = 0.0, output_type: str = "set") -> Any:
+        """Find the pairs (i, j) of points within distance r, inclusive, with i < j.
+
+        Parameters
+        ----------
+        r : float
+        p, eps
+            As for `query_ball_point`.
+        output_type : {"set", "ndarray"}, default="set"
+            The array has shape (n_pairs, 2), is sorted, and is many times quicker to make.
+        """
+        _check_output_type(output_type, ("set", "ndarray"))
+        pairs = answers.pairs(self._index(p)._job(None), _one_radius(r, self.n, eps))[1]
+        return as_set(pairs) if output_type == "set" else pairs
+
+    def count_neighbors(
+        self, other: "cKDTree", r: ArrayLike, p: float = 2.0, weights: Any = None, cumulative: bool = True
+    ) -> Any:
+        """Count the pairs of a point from each tree within distance r, inclusive. Many radii take one pass.
+
+        Parameters
+        ----------
+        other : KDTree
+            It may be this tree. Each pair then counts twice, and each point counts with itself.
+        r : float or array-like of shape (n_radii,)
+        p : float, default=2.0
+        weights : tuple of two array-likes or Nones, optional
+            Those of this tree's points and of the other's: a pair counts as their product. If the trees are the same,
+            one array will do.
+        cumulative : bool, default=True
+            If False, count only the pairs beyond the radius before. The radii must then not fall.
+
+        Returns
+        -------
+        number or ndarray of shape (n_radii,)
+            Integers, unless there are weights.
+        """
+        job = self._job_against(other, p)
+        if np.ndim(r) > 1:
+            raise ValueError(f"r must be a number or have one dimension, but has shape {np.shape(r)}")
+        radii = as_radii(r, np.size(r))
+        if not isinstance(weights, tuple):
+            if weights is not None and other is not self:
+                raise ValueError("For two different trees, weights must be a tuple: those of this one, and the other's")
+            weights = weights, weights
+        if not cumulative and (radii[1:] < radii[:-1]).any():
+            raise ValueError("r must be non-decreasing if cumulative is False")
+        count = answers.pairs_within if cumulative else answers.histogram
+        counts = count(job, radii, _weights(weights[0], self.n), _weights(weights[1], other.n))
+        return counts if np.ndim(r) else counts.item()
+
+    def sparse_distance_matrix(
+        self, other: "cKDTree", max_distance: float, p: float = 2.0, output_type: str = "dok_matrix"
+    ) -> Any:
+        """The distances up to `max_distance`, inclusive, from this tree's points to the other's.
+
+        Parameters
+        ----------
+        other : KDTree
+        max_distance : float
+        p : float, default=2.0
+        output_type : {"dok_matrix", "dok_array", "coo_matrix", "coo_array", "dict", "ndarray"}, default="dok_matrix"
+            The ndarray has the fields i, j and v. It and the COO forms are sorted, and are many times quicker to make.
+        """
+        _check_output_type(output_type, MATRICES)
+        return MATRICES[output_type](self._found_in(other, max_distance, p), (self.n, other.n))
+
+
+class KDTree(cKDTree):
+    """A kd-tree with SciPy's interface. For scikit-learn's, whose answers have other shapes, see `vicinal.KDTree`.
+
+    Parameters
+    ----------
+    data : array-like of shape (n, m)
+        The tree holds a copy, so changing them later changes no answer.
+    leafsize, compact_nodes, balanced_tree
+        Have no effect on a search.
+    copy_data : bool, default=False
+        Whether the attribute `data` must be a copy too.
+    boxsize : float or array-like of shape (m,), optional
+        The period of each axis, or 0 for an open one. The points must lie in [0, boxsize); queries may lie anywhere.
+
+    Attributes
+    ----------
+    data : float64 ndarray of shape (n, m)
+    n, m, leafsize : int
+    boxsize : ndarray of shape (m,), or None
+
+    Examples
+    --------
+    >>> from vicinal.spatial import KDTree
+    >>> tree = KDTree([[0, 0], [3, 4], [9, 0]], boxsize=10)
+    >>> tree.query([0, 0], k=2)
+    (array([0., 1.]), array([0, 2]))
+    >>> tree.query_pairs(1)
+    {(0, 2)}
+    """
+
+    _int = np.intp
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        leafsize: int = 10,
+        compact_nodes: bool = True,
+        copy_data: bool = False,
+        balanced_tree: bool = True,
+        boxsize: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(data, leafsize, compact_nodes, copy_data, balanced_tree, boxsize)
