@@ -1,4 +1,4 @@
-"""Run suites, each in a process of its own, and write their tables to the performance page."""
+"""Run suites, each in a process of its own, and write their tables to this processor's file in benchmarks/results."""
 
 import argparse
 import os
@@ -8,9 +8,15 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+from llvmlite.binding import get_host_cpu_name
+from threadpoolctl import threadpool_info
+
+from benchmarks.harness import MISSING, Options, Table
+from vicinal.runtime.target import HAS_AVX512, INSTRUCTIONS
+
+RESULTS = Path(__file__).parent / "results"
 MODULES = {
-    "scan": ["scan", "scan_avx2", "footprint"],
+    "scan": ["scan", "footprint"],
     "trees": ["kd_tree", "ball_tree", "radius", "auto", "tree_details"],
     "spatial": ["spatial"],
     "metrics": ["dense_metrics", "set_metrics", "sparse_metrics", "pairwise"],
@@ -33,29 +39,35 @@ AVX2 = {
 }
 
 
-def environment(suite):
+def environment(held_to_avx2):
     """Gives peers their best BLAS kernels: OpenBLAS falls back to old ones on processors that it does not know."""
-    from vicinal.runtime.target import HAS_AVX512
-
     settings = {name: value for name, value in os.environ.items() if name != "OPENBLAS_L2_SIZE"}
-    if suite.endswith("avx2"):
-        return settings | AVX2
+    if held_to_avx2 or INSTRUCTIONS in ("AVX2", "AVX-VNNI"):
+        return settings | (AVX2 if held_to_avx2 else {"OPENBLAS_CORETYPE": "Haswell"})
     return settings | ({"OPENBLAS_CORETYPE": "SkylakeX"} if HAS_AVX512 else {})
 
 
 def run_here(suite, arguments):
-    from threadpoolctl import threadpool_info
-
-    from benchmarks.harness import MISSING, Options
-    from vicinal.runtime.target import INSTRUCTIONS, MACHINE
-
     tables = getattr(import_module(f"benchmarks.{SUITES[suite]}"), suite)(Options(arguments.data, arguments.match))
-    blas = sorted(
-        {f"{pool['internal_api']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool}
-    )
+    tables = [table for table in tables if table and getattr(table, "rows", True)]
+    print(*(table.verdict() for table in tables if isinstance(table, Table)), sep="\n")
+    if arguments.match:
+        return
+    pools = {f"{pool['internal_api']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool}
     missing = f" Missing: {', '.join(sorted(MISSING))}." if MISSING else ""
-    conditions = f"Run on {os.cpu_count()} cores ({MACHINE[1]}, {INSTRUCTIONS}); BLAS: {', '.join(blas)}.{missing}"
-    print("\n\n".join(filter(None, [*map(str, tables), conditions])))
+    conditions = f"Run on {os.cpu_count()} cores; BLAS: {', '.join(sorted(pools))}.{missing}"
+    write(suite, "\n\n".join([*map(str, tables), conditions]))
+
+
+def write(suite, text):
+    processor = f"{get_host_cpu_name()}, {INSTRUCTIONS}"
+    page = RESULTS / (re.sub(r"\W+", "-", processor.lower()) + ".md")
+    held = page.read_text("utf-8") if page.exists() else ""
+    sections = dict(re.findall(r"(?ms)^## (\w+)\n\n(.*?)\n*(?=^## |\Z)", held)) | {suite: text}
+    head = f"# {processor}\n\nWritten by `make bench`. The method is in [Performance](../../docs/performance.md)."
+    body = [f"## {name}\n\n{sections[name]}" for name in SUITES if name in sections]
+    RESULTS.mkdir(exist_ok=True)
+    page.write_text("\n\n".join([head, *body]) + "\n", "utf-8")
 
 
 def main():
@@ -63,6 +75,7 @@ def main():
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=", ".join(SUITES))
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--match", default="", help="only workloads that mention this (a|b: either); writes nothing")
+    parser.add_argument("--avx2", action="store_true", help="hold all contenders to AVX2")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for suite in arguments.suites:
@@ -70,12 +83,7 @@ def main():
             return run_here(suite, arguments)
         command = [sys.executable, "-m", "benchmarks", suite, "--here", "--match", arguments.match]
         command += ["--data", arguments.data] if arguments.data else []
-        tables = subprocess.run(
-            command, env=environment(suite), check=True, stdout=subprocess.PIPE, encoding="utf-8"
-        ).stdout
-        if not arguments.match:
-            section = f"(?s)(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)"
-            PAGE.write_text(re.sub(section, lambda _, new=tables: new, PAGE.read_text("utf-8"), count=1), "utf-8")
+        subprocess.run(command, env=environment(arguments.avx2), check=True)
 
 
 main()

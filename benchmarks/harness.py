@@ -1,7 +1,6 @@
 """Timing contenders side by side, and tables of the results."""
 
 import statistics
-import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -85,14 +84,17 @@ class Table:
             self.rows.append(
                 [label, duration(seconds[OURS]), f"{duration(peers[peer])} {peer}", f"{self.ratios[-1]:.1f}×"]
             )
-            print(f"{self.title}:", *self.rows[-1], sep="  ", file=sys.stderr)
+            print(*self.rows[-1], sep="  ", flush=True)
+
+    def summary(self):
+        return f"geometric mean {statistics.geometric_mean(self.ratios):.1f}×, least {min(self.ratios):.1f}×"
+
+    def verdict(self):
+        return f"{self.title}: {self.summary()} (target: {self.target})"
 
     def __str__(self):
-        if not self.rows:
-            return ""
-        summary = f"geometric mean {statistics.geometric_mean(self.ratios):.1f}×, least {min(self.ratios):.1f}×"
         table = markdown(["workload", OURS, "fastest peer", "ratio"], self.rows)
-        return f"### {self.title}\n\nTarget: {self.target}. Measured: **{summary}**.\n\n{table}"
+        return f"### {self.title}\n\nLead: **{self.summary()}**.\n\n{table}"
 
 
 @dataclass
@@ -103,11 +105,11 @@ class Figures:
     rows: list = field(default_factory=list)
 
     def add(self, label, target, measured):
-        self.rows.append([label, target, measured])
-        print(*self.rows[-1], sep="  ", file=sys.stderr)
+        self.rows.append([label, measured])
+        print(label, measured, f"(target: {target})", sep="  ", flush=True)
 
     def __str__(self):
-        return f"### {self.title}\n\n{markdown(['measure', 'target', 'measured'], self.rows)}" if self.rows else ""
+        return f"### {self.title}\n\n{markdown(['measure', 'measured'], self.rows)}"
 
 
 @dataclass

@@ -88,7 +88,7 @@ def _ball_jobs(options):
 def _vesin(X, r):
     from vesin import NeighborList
 
-    return partial(NeighborList(r, full_list=False).compute, X, np.eye(3), True, "P")
+    return partial(NeighborList(cutoff=r, full_list=False).compute, X, np.eye(3), True, "P")
 
 
 def _periodic_pairs(options):

@@ -48,3 +48,16 @@ def run_python(start_python):
         return output
 
     return run
+
+
+@pytest.fixture
+def run_their_tests(run_python, tmp_path):
+    """Runs modules of scikit-learn's or SciPy's own tests, with these classes in the place of theirs."""
+
+    def run(*modules, only=""):
+        options = ["-q", "-p", "swapped_in", "-p", "no:cacheprovider", "--tb=short", f"--rootdir={tmp_path}"]
+        options += ["-k", only, "--pyargs", *modules]
+        script = f"import os, pytest; os.chdir({str(tmp_path)!r}); raise SystemExit(pytest.main({options}))"
+        assert " passed" in run_python(script)
+
+    return run

@@ -168,6 +168,52 @@ def check_nearest_case(seed, algorithm, in_halves):
     check_nearest(index, Q, min(len(X), int(random.choice([1, 10, 100]))), euclidean(Q, X))
 
 
+def _box_table(Q, X, p, box):
+    """For points in the box, or on an open axis."""
+    low = np.minimum(Q[:, None], X)
+    high = np.maximum(Q[:, None], X)
+    gaps = np.minimum(high - low, (np.where(box > 0, box, np.inf) - high) + low)
+    return np.sqrt(in_fixed_order(gaps**2)) if p == 2 else in_fixed_order(gaps)
+
+
+def check_spatial_case(seed):
+    random = np.random.default_rng(seed)
+    width = random.choice([1, 2, 3, 4, 6])
+    box = random.choice([0, 16.0], width) * (seed % 4 == 0)
+    p = 1 if seed % 4 == 1 else 2
+    grid = random.choice([1, 1 / 8, 2.0**-40])
+    X, Q = (np.floor(16 * random.random((random.choice([1, 17, 300, 2200]), width)) ** 2 / grid) * grid for _ in "XQ")
+    tree, other = (vicinal.spatial.KDTree(points, boxsize=box) for points in (X, Q))
+    table = _box_table(Q, X, p, box)
+    r = np.quantile(table, random.choice([0, 0.001, 0.02, 0.1]), method="lower")
+    is_within = table <= r
+
+    ranks = np.argsort(table, axis=1, kind="stable")[:, :5]
+    distances, indices = tree.query(Q, 5, p=p, distance_upper_bound=r)
+    expected = np.where(np.take_along_axis(table, ranks, 1) < r, ranks, len(X))
+    np.testing.assert_array_equal(indices[:, : len(X)], expected)
+    np.testing.assert_array_equal(np.isinf(distances), indices == len(X))
+
+    lists = [np.flatnonzero(row).tolist() for row in is_within]
+    assert tree.query_ball_point(Q, r, p).tolist() == other.query_ball_tree(tree, r, p) == lists
+    assert [tree.query_ball_point(x, r, p) for x in Q[:10]] == lists[:10]
+
+    entries = np.sort(other.sparse_distance_matrix(tree, r, p, "ndarray"), order=["i", "j"])
+    np.testing.assert_array_equal([entries["i"], entries["j"], entries["v"]], [*is_within.nonzero(), table[is_within]])
+    matrix = other.sparse_distance_matrix(tree, r, p, "coo_matrix")
+    np.testing.assert_array_equal(matrix.toarray(), table * is_within)
+    pairs = tree.query_pairs(r, p, output_type="ndarray")
+    expected = np.argwhere(np.triu(_box_table(X, X, p, box) <= r, 1))
+    np.testing.assert_array_equal(pairs[np.lexsort(pairs.T[::-1])], expected)
+
+    radii = np.append(random.choice(table.ravel(), random.choice([1, 7])), r)
+    weights = random.integers(-2, 5, len(Q)), random.integers(-2, 5, len(X))
+    assert other.count_neighbors(tree, r, p) == is_within.sum()
+    assert other.count_neighbors(tree, radii, p).tolist() == [(table <= radius).sum() for radius in radii]
+    expected = [weights[0] @ (table <= radius) @ weights[1] for radius in radii]
+    assert other.count_neighbors(tree, radii, p, weights).tolist() == expected
+
+
 def instruction_sets():
     """The environment that selects each instruction tier, and whether this machine can run it."""
     from numba.core.codegen import get_host_cpu_features

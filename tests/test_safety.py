@@ -17,7 +17,6 @@ from numpy.testing import assert_array_equal
 import vicinal
 from vicinal import Index
 from vicinal.runtime import threads
-from vicinal.runtime.jit import Partial, kernel
 from vicinal.search.collectors import Count
 
 each_algorithm = pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "ball_tree"])
@@ -280,15 +279,6 @@ def test_a_kernels_call_is_short_whatever_the_filter_leaves(random, monkeypatch)
     job.report = reports.append
     job.fill(Count.empty(np.full(200, np.inf)))
     assert len(reports) > 5 and sum(reports) == 200
-
-
-def test_a_partial_kernel_tells_types_apart():
-    @kernel
-    def last(offset, values):
-        return offset + values[-1]
-
-    call = Partial(last, 1)
-    assert [call(values) for values in (np.array([2.5]), np.array([3]), np.arange(9)[::4])] == [3.5, 4, 9]
 
 
 def test_disabling_the_compiler_is_refused_in_words(start_python):

@@ -28,9 +28,5 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize("modules", ["test_neighbors", "test_lof test_graph test_neighbors_pipeline"])
-def test_its_own_neighbours_tests(run_python, tmp_path, modules):
-    options = ["-q", "-p", "swapped_in", "-p", "no:cacheprovider", "--tb=short", f"--rootdir={tmp_path}", "--pyargs"]
-    options += [f"sklearn.neighbors.tests.{module}" for module in modules.split()]
-    assert " passed" in run_python(
-        f"import os, pytest; os.chdir({str(tmp_path)!r}); raise SystemExit(pytest.main({options}))"
-    )
+def test_its_own_neighbours_tests(run_their_tests, modules):
+    run_their_tests(*(f"sklearn.neighbors.tests.{module}" for module in modules.split()))

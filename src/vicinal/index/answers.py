@@ -1,7 +1,8 @@
 """From a job to each kind of answer."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
 from vicinal.runtime.threads import split
 from vicinal.search.base import Job
-from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_ROW, NO_WEIGHTS, Count, Nearest
+from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_RADII, NO_ROW, NO_WEIGHTS, Count, Nearest
 from vicinal.search.histogram import Bins, Histogram
 from vicinal.search.merging import as_array
 from vicinal.search.radius import CHANGED, Found, search_radius
@@ -20,16 +21,14 @@ BLOCK_NEIGHBOURS = 2**20
 HISTOGRAM_BINS = 2**21  # of all queries in a block
 
 
-@contextmanager
-def progress_bar(job: Job, total: int, shown: bool) -> Iterator[None]:
+def progress_bar(job: Job, total: int, shown: bool) -> AbstractContextManager[Any]:
     if not shown:
-        yield
-        return
+        return nullcontext()
     from tqdm import tqdm
 
-    with tqdm(total=total, unit=" queries") as bar:
-        job.report = bar.update
-        yield
+    bar = tqdm(total=total, unit=" queries")
+    job.report = bar.update
+    return closing(bar)
 
 
 def require_all(job: Job, found: Nearest, first_query: int) -> None:
@@ -46,11 +45,21 @@ def require_all(job: Job, found: Nearest, first_query: int) -> None:
     raise RuntimeError(CHANGED)
 
 
-def nearest(job: Job, k: int) -> tuple[Array, Array]:
-    require_memory(job.count * k * NEIGHBOUR_BYTES, "neighbours", job.count * k, "Lower k, or use query_blocks")
-    found = Nearest.empty(job.count, k)
+def _filled(job: Job, k: int, radii: Array, advice: str) -> Nearest:
+    require_memory(job.count * k * NEIGHBOUR_BYTES, "neighbours", job.count * k, advice)
+    found = Nearest.empty(job.count, k, radii)
     job.fill(found)
+    return found
+
+
+def nearest(job: Job, k: int) -> tuple[Array, Array]:
+    found = _filled(job, k, NO_RADII, "Lower k, or use query_blocks")
     require_all(job, found, 0)
+    return found.distances, found.rows
+
+
+def padded_nearest(job: Job, k: int, radius: float) -> tuple[Array, Array]:
+    found = _filled(job, k, np.full(job.count, radius) if radius < np.inf else NO_RADII, "Lower k")
     return found.distances, found.rows
 
 
@@ -81,8 +90,8 @@ def nearest_within(job: Job, k: int, radii: Array) -> Found:
     return np.cumsum(np.concatenate(counts)), np.concatenate(distances), np.concatenate(rows)
 
 
-def pairs(job: Job, radii: Array) -> tuple[Array, Array]:
-    """For a job of the stored rows. Each looks only for rows of a higher number."""
+def later_rows(job: Job, radii: Array) -> tuple[Array, Found]:
+    """For a job of the stored rows: those that its mask keeps, and their neighbours of a higher number."""
     assert isinstance(job.source, Contents)
     numbers = as_array(job.source.numbers)
     job.selector = job.selector.hiding(np.zeros_like(numbers), numbers + 1)
@@ -90,7 +99,11 @@ def pairs(job: Job, radii: Array) -> tuple[Array, Array]:
         visible = np.flatnonzero(job.selector.visible[numbers])
         job = job.some(visible)
         numbers = numbers[visible]
-    offsets, distances, rows = search_radius(job, radii[: job.count], True)
+    return numbers, search_radius(job, radii[: job.count], True)
+
+
+def pairs(job: Job, radii: Array) -> tuple[Array, Array]:
+    numbers, (offsets, distances, rows) = later_rows(job, radii)
     require_memory(len(rows) * NEIGHBOUR_BYTES, "pairs", len(rows), "Lower the radius")
     return distances, np.column_stack([numbers.repeat(np.diff(offsets)), rows])
 

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from vicinal.index.formats import RowFormat
 from vicinal.index.mapping import MappedFile
-from vicinal.index.plan import Plan
+from vicinal.index.plan import Deferred, Plan
+from vicinal.index.single import SingleQueries
 from vicinal.runtime.arrays import Array
 from vicinal.search import costs
 from vicinal.search.base import Job, Search
 from vicinal.search.merging import Numbers, as_array, compact
 from vicinal.search.points import Points
 from vicinal.search.selector import EVERY_ROW
+from vicinal.search.tree.search import TreeSearch
 from vicinal.search.wrappers.sharded import Shard, search_shards
 
 MOST_FRESH = 1024  # batches of added rows that wait for a query
@@ -53,12 +56,25 @@ class Contents:
     file: MappedFile | None = None
     is_tidy: bool = True
     waste: float = field(default=0, init=False)  # nanoseconds that one fresh shard would have saved so far
+    _single: SingleQueries | None = field(default=None, init=False)
 
     @cached_property
     def only_search(self) -> Search | None:
         """The search that holds every row under its own number, if there is one."""
         is_single = len(self.shards) == 1 and not self.fresh and self.size == self.issued
         return self.shards[0].search if is_single else None
+
+    @property
+    def only_tree(self) -> TreeSearch | None:
+        """That search, if it is by now a tree whose leaves hold the rows themselves."""
+        search = self.only_search.current if isinstance(self.only_search, Deferred) else self.only_search
+        return search if isinstance(search, TreeSearch) and search.points is None else None
+
+    def single(self) -> SingleQueries | None:
+        if self._single is None and self.file is None and (tree := self.only_tree) is not None:
+            takes_plain_values = type(self.plan.format) is RowFormat and tree.metric.takes_any_value
+            self._single = SingleQueries(tree) if takes_plain_values else None
+        return self._single
 
     @cached_property
     def numbers(self) -> Numbers:

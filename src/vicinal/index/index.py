@@ -307,10 +307,12 @@ class Index:
         ValueError
             If fewer than k rows are left for a query.
         """
+        if type(Q) is np.ndarray and Q.shape[:1] == (1,) and where is None and exclude is None and not progress:
+            single = self._contents.single()
+            if single and (found := single.nearest(Q[0], k)):
+                return found
         job = self._job(Q, where, exclude)
         k = checked_k(k, job.source.size, Q is None)
-        if not progress:
-            return answers.nearest(job, k)
         with answers.progress_bar(job, job.count, progress):
             return answers.nearest(job, k)
 

@@ -103,7 +103,7 @@ class Minkowski(Metric):
     def of(p: float, width: int) -> Metric:
         plain = {1: Manhattan(), 2: Euclidean(), np.inf: Chebyshev()}
         space_p = 1 if p < 2 else 2 if p <= 4 else p
-        return plain.get(p) or Minkowski(p, float(width ** max(0, 1 / space_p - 1 / p)))
+        return plain.get(p, Minkowski(p, float(width ** max(0, 1 / space_p - 1 / p))))
 
     def reduced_distance(self, pair: Pair) -> Vector:
         largest = pair.total(Chebyshev())

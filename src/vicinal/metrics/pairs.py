@@ -59,9 +59,9 @@ class Pair:
         """Inside a term: its share of per-axis values, which are padded to a multiple of `PARTIAL_SUMS`."""
         return values[axis]
 
-    def opposite(self, stored: Vector, axis: int) -> Vector:
-        """Inside a term: where the stored side stands for one extreme of a box, its other extreme."""
-        return stored
+    def extent(self, x: Vector, y: Vector, axis: int) -> tuple[Vector, Vector]:
+        """Inside a term: the lower of its values, and the higher. A box takes its side that is not x."""
+        return minimum(x, y), maximum(x, y)
 
     def total(self, terms: Terms) -> Vector:
         """Axis after axis. Beyond `PARTIAL_SUMS` axes this is not the fixed order, and is good only for bounds."""
@@ -151,8 +151,9 @@ class BoxPair(_Boxes):
     def stored(self, axis: int) -> Vector:
         return self.nearest(axis)
 
-    def opposite(self, stored: Vector, axis: int) -> Vector:
-        return self.farthest(axis)
+    def extent(self, x: Vector, y: Vector, axis: int) -> tuple[Vector, Vector]:
+        opposite = self.farthest(axis)
+        return minimum(opposite, y), maximum(opposite, y)
 
 
 @record
@@ -166,8 +167,33 @@ class FarCornerPair(_Boxes):
     def stored(self, axis: int) -> Vector:
         return self.farthest(axis)
 
-    def opposite(self, stored: Vector, axis: int) -> Vector:
-        return self.nearest(axis)
+    def extent(self, x: Vector, y: Vector, axis: int) -> tuple[Vector, Vector]:
+        opposite = self.nearest(axis)
+        return minimum(opposite, y), maximum(opposite, y)
+
+
+@record
+class TwoBoxesPair(Pair):
+    """A block of boxes or of points, and one lane of a block of boxes. Each stands for its point nearest the other."""
+
+    x: Pointer
+    y: Pointer
+    width: int
+    upper: int  # axes from the lower corners of x to the upper ones: 0 for points
+
+    def sides(self, axis: int) -> tuple[Vector, Vector, float, float]:
+        low = self.stored(axis)
+        high = self.stored(self.upper + axis)
+        return low, high, widen(self.y[axis * BLOCK]), widen(self.y[(self.width + axis) * BLOCK])
+
+    def extent(self, x: Vector, y: Vector, axis: int) -> tuple[Vector, Vector]:
+        low, high, own_low, own_high = self.sides(axis)
+        return minimum(low, own_low), maximum(high, own_high)
+
+    def term(self, terms: Terms, axis: int) -> Vector:
+        low, high, own_low, own_high = self.sides(axis)
+        nearest = maximum(minimum(high, own_low), low)
+        return terms.term(nearest, maximum(minimum(nearest, own_high), own_low), self, axis)
 
 
 class _Row(Pair):

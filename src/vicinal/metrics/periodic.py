@@ -9,7 +9,7 @@ from vicinal.metrics.pairs import Change, ChangedPair, Pair
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
 from vicinal.runtime.pointers import Pointer, pointer
-from vicinal.runtime.vectors import Vector, absolute, maximum, minimum
+from vicinal.runtime.vectors import Vector, absolute, minimum
 
 
 @record
@@ -17,8 +17,8 @@ class _ShorterWay(Change):
     sizes: Pointer
 
     def apply(self, x: Vector, y: Vector, pair: Pair, axis: int) -> tuple[Vector, float]:
-        other = pair.opposite(x, axis)
-        round_the_back = (pair.pick(self.sizes, axis) - maximum(other, y)) + minimum(other, y)  # so, nothing cancels
+        low, high = pair.extent(x, y, axis)
+        round_the_back = (pair.pick(self.sizes, axis) - high) + low  # so, nothing cancels
         return minimum(round_the_back, absolute(x - y)), 0.0
 
 

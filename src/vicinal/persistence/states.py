@@ -110,6 +110,15 @@ class IndexState(State):
         return restored
 
 
+class SpatialState(State):
+    def read(self, value: Any) -> Saved:
+        state = value.__getstate__()
+        return {name: state[name] for name in ("data", "leafsize", "boxsize")}
+
+    def restore(self, saved: Saved, device: str) -> Any:
+        return self.kind(**saved)
+
+
 class BitsState(State):
     def read(self, value: PackedBits) -> Saved:
         return {"bytes": value.array, "bits": value.shape[1]}
@@ -323,6 +332,8 @@ STATES: dict[str, State] = {
     "neighborhoods": State(":Neighborhoods", _plain("offsets", "distances", "rows")),
     "kd tree": State(":KDTree", TREE),
     "ball tree": State(":BallTree", TREE),
+    "scipy kd tree": SpatialState(".spatial:KDTree", {}),
+    "scipy ckd tree": SpatialState(".spatial:cKDTree", {}),
     "nearest neighbors": EstimatorState(":NearestNeighbors", SEARCH, _complete_search),
     "k transformer": EstimatorState(":KNeighborsTransformer", SEARCH, _complete_transformer),
     "radius transformer": EstimatorState(":RadiusNeighborsTransformer", SEARCH, _complete_transformer),

@@ -1,8 +1,6 @@
 """Numba's compiler, aimed at the instruction tier, not at this very processor. Its other users are unaffected."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,6 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, CPUTarget, cpu_target
 
 from vicinal.runtime.cache import KernelCache
+from vicinal.runtime.resources import without_garbage_collection
 from vicinal.runtime.target import TIER, settings_for
 
 OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -41,18 +40,6 @@ class _Target(CPUTarget):
         return cpu_target.typing_context
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """The compiler makes so many objects that collecting them as it goes takes a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Kernel(CPUDispatcher):
     """A function that Python calls. It is loaded, or else compiled, for each combination of argument types."""
 
@@ -63,7 +50,7 @@ class Kernel(CPUDispatcher):
         self._cache = KernelCache(function)
 
     def compile(self, signature: Any) -> Any:
-        with global_compiler_lock, _without_garbage_collection(), self._cache.turn():
+        with global_compiler_lock, without_garbage_collection(), self._cache.turn():
             return super().compile(signature)
 
 

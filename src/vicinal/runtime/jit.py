@@ -7,13 +7,12 @@
 
 from collections import namedtuple
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from inspect import get_annotations, isfunction
 from typing import Any, TypeVar, cast, dataclass_transform
 
 import numba
 from numba import types
-from numba._dispatcher import compute_fingerprint
 from numba.core.imputils import lower_builtin
 from numba.core.typing import templates
 
@@ -30,19 +29,9 @@ def kernel(function: Function) -> Function:
     return cast(Function, KERNELS[-1])
 
 
-class Partial:
-    """A kernel whose first arguments are fixed. Their types are worked out once, as that outlasts a small search."""
-
-    def __init__(self, function: Any, *fixed: Any) -> None:
-        self._kernel = function
-        self._fixed = fixed
-        self._entry_points: dict[bytes, Any] = {}
-
-    def __call__(self, *rest: Any) -> Any:
-        key = compute_fingerprint(rest)  # by which Numba itself tells types apart
-        if key not in self._entry_points:
-            self._entry_points[key] = self._kernel.compile(tuple(map(numba.typeof, self._fixed + rest)))
-        return self._entry_points[key](*self._fixed, *rest)
+def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
+    """A kernel with all its arguments. Their types are worked out once, as that outlasts a small search."""
+    return partial(function.compile(tuple(map(numba.typeof, arguments))), *arguments)
 
 
 @cache
@@ -54,9 +43,9 @@ def _template(function: Callable[..., Any], inlined: bool) -> type:
         this = None
 
         def generic(self, arguments: tuple[Any, ...], _keywords: Any) -> Any:
-            bound = () if self.this is None else (self.this,)
+            receiver = () if self.this is None else (self.this,)
             arguments = tuple(map(types.unliteral, arguments))
-            result = compile_fragment(function, bound + arguments, inlined).signature.return_type
+            result = compile_fragment(function, receiver + arguments, inlined).signature.return_type
             return templates.signature(result, *arguments, recvr=self.this)
 
     @lower_builtin(function, types.VarArg(types.Any))

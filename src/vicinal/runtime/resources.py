@@ -1,7 +1,8 @@
 """Refusing results that cannot fit, before the system starts to swap or kills the process."""
 
+import gc
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,3 +72,15 @@ def require_memory(size: int, things: str, count: int, advice: str) -> None:
         raise MemoryError(
             f"{count:,} {things} need {_in_words(size)}, but {_in_words(available)} are available. {advice}"
         )
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For making very many objects, which the cycle collector would go over again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

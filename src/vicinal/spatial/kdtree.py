@@ -15,16 +15,17 @@ from vicinal.index.plan import ALWAYS_A_TREE
 from vicinal.index.validation import as_radii, checked_k, unwrapped
 from vicinal.metrics.norms import Euclidean
 from vicinal.runtime.arrays import Array
-from vicinal.runtime.resources import require_memory
 from vicinal.search.base import Job
-from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_RADII, NO_ROW, Count, Nearest
-from vicinal.search.radius import Found, search_radius
+from vicinal.search.collectors import NO_ROW, Count
+from vicinal.search.radius import search_radius
 from vicinal.search.selector import EVERY_ROW
 from vicinal.search.tree.build import build_tree
+from vicinal.search.tree.join import WIDEST, Join
 from vicinal.search.tree.nodes import Boxes, Leaves
-from vicinal.spatial.outputs import MATRICES, as_lists, as_set
+from vicinal.spatial.outputs import MATRIX_OUTPUTS, PAIR_OUTPUTS, ListedPairs, Pairs, as_lists
 
 ROUNDING = 1e-12  # the most by which `eps` widens a radius
+LOPSIDED = 16  # rows for each query, beyond which a leaf of queries spans too many leaves of rows
 
 
 def _real_array(values: Any, name: str) -> Array:
@@ -62,9 +63,7 @@ def _ranks(k: Any) -> Array:
     return ranks
 
 
-def _weights(weights: Any, count: int) -> Array | None:
-    if weights is None:
-        return None
+def _weights(weights: Any, count: int) -> Array:
     checked = np.array(weights, np.float64)
     if checked.shape != (count,) or not np.isfinite(checked).all():
         raise ValueError(f"weights must be {count} finite numbers, one for each point, not {weights!r:.60}")
@@ -77,10 +76,10 @@ def _radii(r: Any, shape: tuple[int, ...], eps: float) -> Array:
     return radii * (1 + min(eps, ROUNDING)) if eps > 0 else radii
 
 
-def _one_radius(r: Any, count: int, eps: float) -> Array:
+def _one_radius(r: Any, eps: float) -> float:
     if np.size(r) != 1:
         raise ValueError(f"The radius must be one number, not {r!r:.60}")
-    return _radii(np.squeeze(r), (count,), eps)
+    return float(_radii(np.squeeze(r), (), eps)[0])
 
 
 def _check_output_type(output_type: str, known: Collection[str]) -> None:
@@ -129,6 +128,11 @@ class cKDTree:
         """As they were when the tree was built, whatever has become of `data`."""
         return self._indexes[2.0].data
 
+    def _in_tree_order(self) -> tuple[Array, Array | slice]:
+        """The points in an order that is quick to search for, and their indices."""
+        tree = self._indexes[2.0]._contents.only_tree
+        return tree.in_own_order(slice(0, self.n)) if tree else (self._points, slice(None))
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_indexes"} | {"data": self._points}
 
@@ -159,31 +163,40 @@ class cKDTree:
     def _leaves(self) -> Leaves:
         return build_tree(Euclidean(), Boxes, self._points, self.leafsize, None).leaves
 
-    def _job(self, x: ArrayLike, p: float, workers: int | None) -> tuple[Job, tuple[int, ...]]:
-        """The job, and the shape of its queries."""
-        points = _real_array(x, "x")
+    def _job(self, points: Array, p: float, workers: int | None) -> Job:
         if points.shape[-1:] != (self.m,) and (points.ndim or self.m > 1):
             raise ValueError(f"x must consist of vectors of length {self.m}, but has shape {points.shape}")
         job = self._index(p)._job(points.reshape(-1, self.m))
-        job.n_jobs = _n_jobs(workers)
-        return job, points.shape[:-1]
+        job.n_jobs = workers
+        return job
 
-    def _job_against(self, other: Any, p: float) -> Job:
-        """The queries are this tree's points. As in SciPy, its box is the one that counts."""
-        if other is self:
-            job = self._index(p)._job(None)
-            job.selector = EVERY_ROW
-            return job
+    def _index_of(self, other: Any, p: float) -> Index:
+        """The other tree's points, in this one's box, as in SciPy. It may be one of SciPy's trees."""
         if not hasattr(other, "query_ball_tree"):
             raise TypeError(f"other must be a KDTree, not {type(other).__name__}")
         if other.m != self.m:
             raise ValueError(f"The trees must have the same number of axes, but have {self.m} and {other.m}")
         if isinstance(other, cKDTree) and np.array_equal(other.boxsize, self.boxsize):
-            return other._index(p)._job(self._points)
-        return self._new_index(getattr(other, "_points", other.data), p)._job(self._points)
+            return other._index(p)
+        return self._new_index(getattr(other, "_points", other.data), p)
 
-    def _found_in(self, other: Any, r: float, p: float, eps: float = 0) -> Found:
-        return search_radius(self._job_against(other, p), _one_radius(r, self.n, eps), True)
+    def _job_in(self, index: Index) -> Job:
+        """The queries are this tree's points."""
+        if index not in self._indexes.values():
+            return index._job(self._points)
+        job = index._job(None)
+        job.selector = EVERY_ROW
+        return job
+
+    def _pairs_with(self, index: Index, radius: float, once: bool) -> Pairs:
+        own = index if index in self._indexes.values() else self._indexes[2.0]
+        queries = own._contents.only_tree
+        rows = index._contents.only_tree
+        if queries and rows and self.m <= WIDEST and rows.size <= LOPSIDED * queries.size:
+            return Join(queries.tree, rows.tree, radius, once, None)
+        job = self._job_in(index)
+        radii = np.full(self.n, radius)
+        return ListedPairs(answers.later_rows(job, radii)[1] if once else search_radius(job, radii, True))
 
     def query(
         self,
@@ -215,32 +228,28 @@ class cKDTree:
         distances, indices : ndarray of shape (..., k)
             The last axis is dropped if k is the integer 1. A missing neighbour has an infinite distance and index `n`.
         """
-        ranks = None if np.isscalar(k) else _ranks(k)
+        points = _real_array(x, "x")
+        workers = _n_jobs(workers)
+        if not distance_upper_bound >= 0:
+            raise ValueError(f"distance_upper_bound must be zero or positive, not {distance_upper_bound}")
+        is_bounded = distance_upper_bound < np.inf
+        radius = math.nextafter(distance_upper_bound, -1) if is_bounded else np.inf
+        ranks = None if type(k) is int or np.isscalar(k) else _ranks(k)
         most = checked_k(k if ranks is None else int(ranks.max()), None, False)
-        job, shape = self._job(x, p, workers)
-        radii = NO_RADII
-        if distance_upper_bound != np.inf:
-            if not distance_upper_bound >= 0:
-                raise ValueError(f"distance_upper_bound must be zero or positive, not {distance_upper_bound}")
-            radii = np.full(job.count, math.nextafter(distance_upper_bound, -1))
-        require_memory(job.count * most * NEIGHBOUR_BYTES, "neighbours", job.count * most, "Lower k")
-        found = Nearest.empty(job.count, most, radii)
-        job.fill(found)
-        distances = found.distances
-        indices = found.rows
-        if len(radii) or most > self.n:
-            np.putmask(indices, indices == NO_ROW, self.n)
+        single = self._index(p)._contents.single()
+        found = single and single.nearest(points, most, radius)
+        distances, indices = found or answers.padded_nearest(self._job(points, p, workers), most, radius)
+        if is_bounded or most > self.n:
+            indices[indices == NO_ROW] = self.n
+        shape = points.shape[:-1]
         if ranks is not None:
-            return distances[:, ranks - 1].reshape(*shape, len(ranks)), indices[:, ranks - 1].reshape(
-                *shape, len(ranks)
-            )
-        if most > 1:
-            shape += (most,)
-        return (
-            (distances.reshape(shape), indices.reshape(shape))
-            if shape
-            else (distances.item(), self._int(indices.item()))
-        )
+            distances = distances[:, ranks - 1]
+            indices = indices[:, ranks - 1]
+        if ranks is not None or most > 1:
+            shape += distances.shape[1:]
+        if not shape:
+            return distances.item(), self._int(indices.item())
+        return distances.reshape(shape), indices.reshape(shape)
 
     _int: Any = int
 
@@ -274,18 +283,25 @@ class cKDTree:
         list of int, or object ndarray of shape (...)
             A list for one point, and otherwise an array of lists. With `return_length`, their lengths.
         """
-        job, shape = self._job(x, p, workers)
+        points = _real_array(x, "x")
+        workers = _n_jobs(workers)
+        single = None if eps else self._index(p)._contents.single()
+        if single and (rows := single.within(points, r)) is not None:
+            return np.intp(len(rows)) if return_length else rows
+        job = self._job(points, p, workers)
+        shape = points.shape[:-1]
         radii = _radii(r, shape, eps)
         if return_length:
             counted = Count.empty(radii)
             job.fill(counted)
             return counted.totals.reshape(shape)[()]
-        lists = as_lists(search_radius(job, radii, True))
+        lists = as_lists(search_radius(job, radii, True), self.n)
         return np.fromiter(lists, object, job.count).reshape(shape) if shape else lists[0]
 
     def query_ball_tree(self, other: "cKDTree", r: float, p: float = 2.0, eps: float = 0.0) -> list[list[int]]:
         """For each point of this tree, the rising indices of the other's points within distance r, inclusive."""
-        return as_lists(self._found_in(other, r, p, eps))
+        job = self._job_in(self._index_of(other, p))
+        return as_lists(search_radius(job, np.full(self.n, _one_radius(r, eps)), True), other.n)
 
     def query_pairs(self, r: float, p: float = 2.0, eps: float = 0.0, output_type: str = "set") -> Any:
         """Find the pairs (i, j) of points within distance r, inclusive, with i < j.
@@ -296,11 +312,11 @@ class cKDTree:
         p, eps
             As for `query_ball_point`.
         output_type : {"set", "ndarray"}, default="set"
-            The array has shape (n_pairs, 2), is sorted, and is many times quicker to make.
+            The array has shape (n_pairs, 2), is not sorted, and is many times quicker to make.
         """
-        _check_output_type(output_type, ("set", "ndarray"))
-        pairs = answers.pairs(self._index(p)._job(None), _one_radius(r, self.n, eps))[1]
-        return as_set(pairs) if output_type == "set" else pairs
+        _check_output_type(output_type, PAIR_OUTPUTS)
+        pairs = self._pairs_with(self._index(p), _one_radius(r, eps), True)
+        return PAIR_OUTPUTS[output_type](pairs, (self.n, self.n))
 
     def count_neighbors(
         self, other: "cKDTree", r: ArrayLike, p: float = 2.0, weights: Any = None, cumulative: bool = True
@@ -324,7 +340,7 @@ class cKDTree:
         number or ndarray of shape (n_radii,)
             Integers, unless there are weights.
         """
-        job = self._job_against(other, p)
+        index = self._index_of(other, p)
         if np.ndim(r) > 1:
             raise ValueError(f"r must be a number or have one dimension, but has shape {np.shape(r)}")
         radii = as_radii(r, np.size(r))
@@ -335,7 +351,11 @@ class cKDTree:
         if not cumulative and (radii[1:] < radii[:-1]).any():
             raise ValueError("r must be non-decreasing if cumulative is False")
         count = answers.pairs_within if cumulative else answers.histogram
-        counts = count(job, radii, _weights(weights[0], self.n), _weights(weights[1], other.n))
+        points, order = self._in_tree_order()
+        own_weights = None if weights[0] is None else _weights(weights[0], self.n)[order]
+        counts = count(
+            index._job(points), radii, own_weights, None if weights[1] is None else _weights(weights[1], other.n)
+        )
         return counts if np.ndim(r) else counts.item()
 
     def sparse_distance_matrix(
@@ -349,10 +369,12 @@ class cKDTree:
         max_distance : float
         p : float, default=2.0
         output_type : {"dok_matrix", "dok_array", "coo_matrix", "coo_array", "dict", "ndarray"}, default="dok_matrix"
-            The ndarray has the fields i, j and v. It and the COO forms are sorted, and are many times quicker to make.
+            The ndarray has the fields i, j and v. It and the COO forms are not sorted, and are many times quicker to
+            make.
         """
-        _check_output_type(output_type, MATRICES)
-        return MATRICES[output_type](self._found_in(other, max_distance, p), (self.n, other.n))
+        _check_output_type(output_type, MATRIX_OUTPUTS)
+        pairs = self._pairs_with(self._index_of(other, p), _one_radius(max_distance, 0), False)
+        return MATRIX_OUTPUTS[output_type](pairs, (self.n, other.n))
 
 
 class KDTree(cKDTree):

@@ -1,85 +1,112 @@
 """Flat arrays of neighbours, as the lists, sets and matrices that SciPy returns."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from vicinal.runtime.arrays import Array
-from vicinal.runtime.resources import require_memory
+from vicinal.runtime.resources import require_memory, without_garbage_collection
 from vicinal.search.radius import Found
+from vicinal.search.tree.join import Join, PairArrays
 
 RECORD = np.dtype([("i", np.intp), ("j", np.intp), ("v", np.float64)], align=True)
 LISTED_BYTES = 40  # of an int in a list
 PAIR_BYTES = 200  # of a tuple in a set or dict
+CACHED_INTS = 2**17
+NO_DISTANCES = np.empty(0)
+Shape = tuple[int, int]
 
 
-@contextmanager
-def _making_objects(count: int, item_bytes: int) -> Iterator[None]:
-    """The cycle collector would go over the new containers again and again, though they hold only numbers."""
+class ListedPairs:
+    """A radius search's answer, which is read as a `Join` is."""
+
+    def __init__(self, found: Found) -> None:
+        self._offsets, self._distances, self._rows = found
+        self.count = len(self._rows)
+
+    def write(self, out: PairArrays) -> None:
+        out.firsts[:: out.stride] = np.arange(len(self._offsets) - 1).repeat(np.diff(self._offsets))
+        out.seconds[:: out.stride] = self._rows
+        if len(out.distances):
+            out.distances[:: out.stride] = self._distances
+
+
+Pairs = Join | ListedPairs
+
+
+def _making_objects(count: int, item_bytes: int) -> AbstractContextManager[None]:
     require_memory(count * item_bytes, "neighbours", count, "Lower the radius, or ask for an array or a count")
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    return without_garbage_collection()
 
 
-def as_lists(found: Found) -> list[list[int]]:
+def _shared_ints(rows: Array, size: int) -> Array:
+    """Where few rows come up often, one Python int for each is quicker and smaller than one for each entry."""
+    return np.arange(size).astype(object).take(rows) if size <= min(rows.size // 4, CACHED_INTS) else rows
+
+
+def as_lists(found: Found, size: int) -> list[list[int]]:
     offsets, _, rows = found
-    view = rows.data
     with _making_objects(len(rows), LISTED_BYTES):
-        return [view[start:stop].tolist() for start, stop in pairwise(offsets.tolist())]
+        rows = _shared_ints(rows, size)
+        return [rows[start:stop].tolist() for start, stop in pairwise(offsets.tolist())]
 
 
-def as_set(pairs: Array) -> set[tuple[int, int]]:
-    with _making_objects(len(pairs), PAIR_BYTES):
-        return set(zip(*pairs.T.tolist(), strict=True))
+def _array(pairs: Pairs, _shape: Shape) -> Array:
+    flat = np.empty(2 * pairs.count, np.intp)
+    pairs.write(PairArrays(flat, flat[1:], NO_DISTANCES, 2))
+    return flat.reshape(-1, 2)
 
 
-def _queries(offsets: Array) -> Array:
-    return np.arange(len(offsets) - 1).repeat(np.diff(offsets))
+def _set(pairs: Pairs, shape: Shape) -> set[tuple[int, int]]:
+    with _making_objects(pairs.count, PAIR_BYTES):
+        return set(zip(*_shared_ints(_array(pairs, shape).T, max(shape)).tolist(), strict=True))
 
 
-def _records(found: Found, _shape: tuple[int, int]) -> Array:
-    offsets, distances, rows = found
-    records = np.empty(len(rows), RECORD)
-    records["i"] = _queries(offsets)
-    records["j"] = rows
-    records["v"] = distances
-    return records
+def _entries(pairs: Pairs) -> tuple[Array, Array]:
+    positions = np.empty((2, pairs.count), np.int32)
+    distances = np.empty(pairs.count)
+    pairs.write(PairArrays(positions[0], positions[1], distances, 1))
+    return positions, distances
 
 
-def _dictionary(found: Found, _shape: tuple[int, int]) -> dict[tuple[int, int], float]:
-    offsets, distances, rows = found
-    with _making_objects(len(rows), PAIR_BYTES):
-        pairs = zip(_queries(offsets).tolist(), rows.tolist(), strict=True)
-        return dict(zip(pairs, distances.tolist(), strict=True))
+def _records(pairs: Pairs, _shape: Shape) -> Array:
+    flat = np.empty(3 * pairs.count, np.intp)
+    pairs.write(PairArrays(flat, flat[1:], flat[2:].view(np.float64), 3))
+    return flat.view(RECORD)
 
 
-def _sparse(name: str) -> Callable[[Found, tuple[int, int]], Any]:
-    def convert(found: Found, shape: tuple[int, int]) -> Any:
-        from scipy import sparse  # slow to import
-
-        offsets, distances, rows = found
-        kind = sparse.coo_array if name.endswith("array") else sparse.coo_matrix
-        matrix = kind((distances, (_queries(offsets), rows)), shape)
-        matrix.has_canonical_format = True
-        if name.startswith("coo"):
-            return matrix
-        with _making_objects(len(rows), PAIR_BYTES):
-            return matrix.todok()
-
-    return convert
+def _dictionary(pairs: Pairs, shape: Shape) -> dict[tuple[int, int], float]:
+    with _making_objects(pairs.count, PAIR_BYTES):
+        positions, distances = _entries(pairs)
+        keys = zip(*_shared_ints(positions, max(shape)).tolist(), strict=True)
+        return dict(zip(keys, distances.tolist(), strict=True))
 
 
-MATRICES: dict[str, Callable[[Found, tuple[int, int]], Any]] = {
-    "ndarray": _records,
+def _coo(kind: str, pairs: Pairs, shape: Shape) -> Any:
+    from scipy import sparse  # slow to import
+
+    positions, distances = _entries(pairs)
+    return getattr(sparse, kind)((distances, tuple(positions)), shape)
+
+
+def _dok(kind: str, pairs: Pairs, shape: Shape) -> Any:
+    with _making_objects(pairs.count, PAIR_BYTES):
+        matrix = _coo(kind, pairs, shape)
+        matrix.has_canonical_format = True  # no entry repeats, and a dictionary needs no order
+        return matrix.todok()
+
+
+Outputs = dict[str, Callable[[Pairs, Shape], Any]]
+PAIR_OUTPUTS: Outputs = {"set": _set, "ndarray": _array}
+MATRIX_OUTPUTS: Outputs = {
+    "dok_matrix": partial(_dok, "coo_matrix"),
+    "dok_array": partial(_dok, "coo_array"),
+    "coo_matrix": partial(_coo, "coo_matrix"),
+    "coo_array": partial(_coo, "coo_array"),
     "dict": _dictionary,
-    **{name: _sparse(name) for name in ("coo_array", "coo_matrix", "dok_array", "dok_matrix")},
+    "ndarray": _records,
 }

@@ -41,6 +41,9 @@ class Leaves:
 class Shape:
     """How nodes are split and enclosed. `rows` and `members.rows` list a node's rows of `points`."""
 
+    def block(self, group: int) -> Pointer:
+        raise NotImplementedError
+
     def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, spare: Pointer) -> None:
         raise NotImplementedError
 
@@ -99,9 +102,12 @@ class Boxes(Shape):
         corners[0] = np.inf
         return Boxes(corners, np.zeros(2**depth, np.int32), np.zeros(2**depth, dtype))
 
+    def block(self, group: int) -> Pointer:
+        return pointer(self.corners, group)
+
     def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, spare: Pointer) -> None:
         width = points.shape[1]
-        block = pointer(self.corners, node >> STEP)
+        block = self.block(node >> STEP)
         for axis in range(0, width, AXES):
             low = full(np.inf, AXES)
             high = full(-np.inf, AXES)
@@ -139,10 +145,10 @@ class Boxes(Shape):
         self.splits[node] = key
 
     def nearest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
-        return space.reduced_distance(BoxPair(pointer(self.corners, group), query, width))
+        return space.reduced_distance(BoxPair(self.block(group), query, width))
 
     def farthest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
-        return space.distance(FarCornerPair(pointer(self.corners, group), query, width))
+        return space.distance(FarCornerPair(self.block(group), query, width))
 
     def routed_levels(self, depth: int) -> int:
         return depth
@@ -182,10 +188,13 @@ class Balls(Shape):
         centres[0] = 0
         return Balls(centres, np.full((len(centres), BLOCK), -np.inf))
 
+    def block(self, group: int) -> Pointer:
+        return pointer(self.centres, group)
+
     def enclose(self, space: Metric, node: int, points: Array, rows: Pointer, count: int, spare: Pointer) -> None:
         """The centre is the mean or, where that is no better, as for sets, one of the rows."""
         width = points.shape[1]
-        block = pointer(self.centres, node >> STEP)
+        block = self.block(node >> STEP)
         stride = 1 + count // 256
         for axis in range(0, width, AXES):
             sums = full(0.0, AXES)
@@ -217,13 +226,13 @@ class Balls(Shape):
             members.keys[entry] = to_left - to_right
 
     def nearest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
-        gaps = space.distance(RoughPair(pointer(self.centres, group), query, width))
+        gaps = space.distance(RoughPair(self.block(group), query, width))
         clearances = gaps * (1 - ROUNDING) - load(pointer(self.radii, group), BLOCK)
         # Balls that hold the query get bounds too small to rule anything out, which rank the nearest centre first.
         return maximum(space.to_reduced(maximum(clearances, 0.0)), minimum(gaps, 2.0**50) * 2.0**-960)
 
     def farthest(self, space: Metric, group: int, query: Pointer, width: int) -> Vector:
-        gaps = space.distance(RoughPair(pointer(self.centres, group), query, width))
+        gaps = space.distance(RoughPair(self.block(group), query, width))
         return gaps + load(pointer(self.radii, group), BLOCK)
 
 

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import BLOCK, rows_in_blocks
 from vicinal.runtime.arrays import Array
-from vicinal.runtime.jit import Partial, inline, kernel, record
+from vicinal.runtime.jit import bound, inline, kernel, record
 from vicinal.runtime.pointers import Pointer, pointer, prefetch, scratch
 from vicinal.runtime.threads import LONGEST_TASK, Report, ignore, map_blocks, run, split
 from vicinal.runtime.vectors import maximum, minimum
 from vicinal.search import costs
-from vicinal.search.base import Block, Job, Search, as_queries
+from vicinal.search.base import FIRST_QUERY, Block, Job, Search, as_queries
 from vicinal.search.candidates import CandidateLists
 from vicinal.search.collectors import ALL, Collector, Nearest
 from vicinal.search.inbox import Inbox, inbox_size
@@ -94,12 +95,12 @@ def _plan(tree: Tree, batch: _Batch) -> None:
 @kernel
 def _search(
     tree: Tree,
-    budget: int,
     contents: LeafContents,
     selector: Selector,
     notes: Array,
     collector: Collector,
     batch: _Batch,
+    budget: int,
     done: int,
 ) -> tuple[int, int]:
     """Go on with the queries until the budget of blocks is spent. Returns how many are done, and the blocks used."""
@@ -126,14 +127,14 @@ def _search(
         inbox = Inbox(collector, selector, number, batch.lists.get(0), batch.lists.get(1), counts, limits)
         inbox.open(guess)
         work += traverse(Visit(tree, contents, inbox, query, pointer(batch.points, query), notes), homes[query])
-        bound = inbox.close()
-        fell_short = bound > guess
+        last_bound = inbox.close()
+        fell_short = last_bound > guess
         done += not fell_short
         if fell_short:
             margin = minimum(margin * WIDEN, WIDEST)
         elif is_guessing:
             margin = maximum(margin * NARROW, 1.0)
-            usual_bound = bound if usual_bound == np.inf else (usual_bound + bound) / 2
+            usual_bound = last_bound if usual_bound == np.inf else (usual_bound + last_bound) / 2
     return done, work
 
 
@@ -154,8 +155,6 @@ class TreeSearch(Search):
         self._block_cost = costs.tree_block(tree.width())
         worst_block = self._block_cost + BLOCK * (0 if points is None else costs.row_pair(metric, points.width))
         self._budget = int(LONGEST_TASK / 4 / worst_block) + 1
-        self._plain_search = Partial(_search, tree, self._budget, self._contents, EVERY_ROW, NO_NOTES)
-        self._single_queries = 0
 
     @staticmethod
     def build(name: str, metric: Metric, points: Points, leaf_size: int | None, n_jobs: int | None) -> "TreeSearch":
@@ -182,6 +181,10 @@ class TreeSearch(Search):
         rows = rows_in_blocks(self.tree.leaves.blocks, positions)
         return rows.view(np.float16) if rows.dtype == np.uint16 else rows
 
+    def in_own_order(self, span: slice) -> tuple[Array, Array]:
+        """Some rows as they lie in the leaves, and their numbers."""
+        return self._at(np.arange(span.start, span.stop)), self.tree.leaves.rows[span].astype(np.int64)
+
     def rows(self, chosen: slice | Array) -> Array:
         return self._at(self._positions[chosen]) if self.points is None else self.points[chosen]
 
@@ -202,30 +205,29 @@ class TreeSearch(Search):
     def query_bytes(self, collector: Collector) -> int:
         return 20 + 32 * self.tree.width()
 
-    def _kernel_for(self, block: Block, slack: float) -> Callable[..., tuple[int, int]]:
-        notes = np.zeros(BLOCK * group_count(self.tree.leaves.depth)) if block.collector.keeps_notes else NO_NOTES
+    def _kernel_for(self, block: Block, points: Array, error: float) -> partial[tuple[int, int]]:
+        collector = block.collector
+        notes = np.zeros(BLOCK * group_count(self.tree.leaves.depth)) if collector.keeps_notes else NO_NOTES
         if self._formula is None:
             contents: LeafContents = self._contents
         else:
-            contents = EmbeddingInLeaves(self._formula, slack, block.queries)
-        return partial(_search, self.tree, self._budget, contents, block.selector, notes)
+            contents = EmbeddingInLeaves(self._formula, self.error + error, block.queries)
+        lists = CandidateLists.empty(2, inbox_size(collector, self._leaf_rows))
+        batch = _Batch(points, block.numbers, np.empty((3, len(points)), np.int32), lists)
+        return partial(_search, self.tree, contents, block.selector, notes, collector, batch)
+
+    def prepared(self, point: Array, collector: Collector) -> Callable[[], Any]:
+        """A call that searches for whatever one query `point` then holds, in a tree that holds the rows themselves."""
+        block = Block(point, FIRST_QUERY, collector, EVERY_ROW, ignore)
+        return bound(_search, *self._kernel_for(block, point, 0).args, ALL, 0)
 
     def search_block(self, block: Block) -> float:
-        points, error = self.metric.embed(block.queries)
-        collector = block.collector
-        count = len(points)
-        self._single_queries += count == 1
-        is_plain = self._formula is None and block.selector is EVERY_ROW and not collector.keeps_notes
-        if is_plain and self._single_queries > 1:  # so that its cost is not spent on a tree that is used once
-            search: Callable[..., tuple[int, int]] = self._plain_search
-        else:
-            search = self._kernel_for(block, self.error + error)
-        lists = CandidateLists.empty(2, inbox_size(collector, self._leaf_rows))
-        batch = _Batch(points, block.numbers, np.empty((3, count), np.int32), lists)
+        search = self._kernel_for(block, *self.metric.embed(block.queries))
+        count = len(block.numbers)
         done = work = 0
         while done < count:
             before = done
-            done, blocks = search(collector, batch, done)
+            done, blocks = search(self._budget, done)
             block.report(done - before)
             work += blocks
         return work * self._block_cost
@@ -235,9 +237,8 @@ class TreeSearch(Search):
             return super().search(job)
 
         def search_leaves(span: slice, report: Report) -> None:
-            queries = as_queries(self._at(np.arange(span.start, span.stop)))
-            numbers = self.tree.leaves.rows[span].astype(np.int64)
-            self.search_block(Block(queries, numbers, job.collector, job.selector, report))
+            rows, numbers = self.in_own_order(span)
+            self.search_block(Block(as_queries(rows), numbers, job.collector, job.selector, report))
 
         threads = self.threads(job)
         largest = self.block_size(job.collector, min(GRAPH_WORKSPACE, job.workspace // threads))
