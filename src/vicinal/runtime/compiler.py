@@ -16,7 +16,27 @@ from vicinal.runtime.target import TIER, settings_for
 OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+class _Library(JITCodeLibrary):
+    """A kernel's code. It counts no references, so Numba's early passes to prune them would only cost time."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes = self._codegen._pass_builder()
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+class _Fragment(_Library):
+    """Code that is only ever linked into kernels. Numba would link, optimise and assemble it at each level of calls."""
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
 class _Codegen(JITCPUCodegen):
+    _library_class = _Library
+
     def _get_host_cpu_name(self) -> str:
         return TIER.cpu
 
@@ -54,19 +74,6 @@ class Kernel(CPUDispatcher):
             return super().compile(signature)
 
 
-class _Fragment(JITCodeLibrary):
-    """Code that is only ever linked into kernels. Numba would optimise and assemble it again at each level of calls."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
 @cache
 def compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool) -> Any:
     flags = compiler.Flags()
@@ -80,5 +87,5 @@ def compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], i
 
 def call_fragment(context: Any, builder: Any, fragment: Any, values: Any) -> Any:
     builder.function.attributes.add("optsize")  # loops here are short or vectorised by hand: unrolling only costs
-    context.add_linking_libs([fragment.library])
+    context.add_linking_libs([fragment.library, *dict.fromkeys(fragment.library._linking_libraries)])
     return context.call_internal(builder, fragment.fndesc, fragment.signature, values)
