@@ -204,5 +204,22 @@ def demo(report: shared.Report = None) -> None:
     table.name = "Wisconsin breast tumours (Wolberg, Street and Mangasarian)"
     report = report or Path(tempfile.mkdtemp(prefix="vicinal-demo-"), "report.html")
     _evaluate(table, "diagnosis", report)
-    print(f"\nDone in {time.perf_counter() - start:.1f} s. A first run also compiles the search for this machine.")
+    print(f"\nDone in {time.perf_counter() - start:.1f} s.")
     print(f"Report: {report.resolve().as_uri()}")
+
+
+@app.command("compile")
+@plain_messages()
+def compile_ahead(
+    metrics: Annotated[
+        list[str] | None, Argument(metavar="[METRIC]...", help="Such as chebyshev. By default, the common jobs.")
+    ] = None,
+    dtype: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Of the rows. May be repeated. [default: float64 and float32]")
+    ] = None,
+    all_tiers: Annotated[bool, Option("--all-tiers", help="For every kind of processor, not only this one.")] = False,
+) -> None:
+    """Compile kernels ahead of time, and say what is ready."""
+    from vicinal.cli.compiling import compile_and_report
+
+    compile_and_report(metrics or [], dtype or [], all_tiers)

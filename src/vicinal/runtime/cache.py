@@ -44,7 +44,10 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 
 def _read_sources() -> tuple[dict[Path, Any], str]:
-    """The files that kernels are made from, each with its stamp, and a digest of them and of the toolchain."""
+    """The files that kernels are made from, each with its stamp, and a digest of them and of the toolchain.
+
+    NumPy's version is left out: kernels reach arrays only through Numba's own helpers.
+    """
     python = sys.implementation.cache_tag, sys.platform, platform.machine()
     digest = hashlib.sha256(repr((python, numba.__version__, llvmlite.__version__, CHECK_BOUNDS)).encode())
     stamps = {}
@@ -62,8 +65,16 @@ _STAMPS, _DIGEST = _read_sources()
 FOLDER_NAME = f"{TIER.name}-{_DIGEST}"
 
 
+def shipped_folder() -> Path:
+    return SHIPPED / FOLDER_NAME
+
+
 def user_folder() -> Path:
     return Path(numba.config.CACHE_DIR or user_cache_dir(), "vicinal", FOLDER_NAME)
+
+
+def kernel_count(folder: Path) -> int:
+    return sum("." not in path.name for path in folder.glob("*"))  # locks and drafts have a dot
 
 
 def _modules_of(kind: Any) -> Iterator[str]:
@@ -137,7 +148,7 @@ class KernelCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         name = self._file_name(signature)
-        payload = name and (_read(SHIPPED / FOLDER_NAME / name) or _read(user_folder() / name))
+        payload = name and (_read(shipped_folder() / name) or _read(user_folder() / name))
         _mark_as_used()
         if not payload:
             _announce()
