@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test bench soak
+.PHONY: demo test bench soak wheel
 
 demo: .venv/base
 	$(BIN)/vicinal demo
@@ -14,6 +14,10 @@ test: .venv/test
 
 soak: .venv/test
 	$(BIN)/python tests/soak.py
+
+# With the common kernels for every kind of processor on this platform.
+wheel:
+	VICINAL_ALL_TIERS=1 $(PYTHON) -m pip wheel --verbose --no-deps --wheel-dir dist .
 
 # For example: make bench DATA=~/data SUITES="scan kd_tree"
 bench: .venv/bench
