@@ -30,6 +30,7 @@ GENERATORS = {
         random.normal(size=(count, width)) * np.where(random.random((count, 1)) < 1e-3, 1e9, 1)
     ),
     "lognormal": lambda random, count, width: random.lognormal(0, 3, (count, width)),
+    "factors": lambda random, count, width: random.normal(size=(count, width)) * random.lognormal(0, 1, (count, 1)),
     "one-hot": lambda random, count, width: np.eye(width)[random.integers(width, size=(count, 3))].sum(axis=1),
     "walk": lambda random, count, width: random.permutation(random.normal(size=(count, width)).cumsum(axis=0)),
     "surface": _surface,

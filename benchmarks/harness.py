@@ -117,10 +117,13 @@ class Options:
     data: Path | None
     match: str
 
+    def wants(self, label):
+        return any(part in label for part in self.match.split("|"))
+
     def each(self, workloads, title=""):
         """Yield (workload, label, X, Q) for the workloads that are asked for and whose data is there."""
         for workload in workloads:
-            if any(part in title + repr(workload) for part in self.match.split("|")):
+            if self.wants(title + repr(workload)):
                 try:
                     X, Q = workload.load(self.data)
                 except FileNotFoundError:

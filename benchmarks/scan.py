@@ -80,13 +80,6 @@ def scan(options):
     return [batch, large_k, with_build, single]
 
 
-def scan_avx2(options):
-    table = Table("Batch queries, held to AVX2", "geometric mean ≥ 1.5×")
-    for workload, label, X, Q in options.each(WORKLOADS[:-3:2]):
-        table.add(label, _race_batches(workload, X, Q)[1])
-    return [table]
-
-
 def first_answer(statement):
     """Seconds from a new process to the end of a statement about X: with an empty cache, then with a full one."""
     script = f"import numpy, vicinal; X = numpy.random.default_rng(0).random((20_000, 64), 'float32'); {statement}"

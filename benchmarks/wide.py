@@ -194,7 +194,7 @@ def wide(options):
     table = Table("Odd cases, with the build", "≥ 1× for what takes over 1 ms")
     for cases in shapes, inputs, metrics, tables, radii, estimators, files:
         for label, calls in cases():
-            if any(part in label for part in options.match.split("|")):
+            if options.wants(label):
                 table.add(label, race(calls))
     table.rows = [row for _, row in sorted(zip(table.ratios, table.rows, strict=True))]
     return [table]

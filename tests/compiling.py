@@ -20,7 +20,7 @@ def _score_a_tile(filter, codes, queries, keys):
 
 
 def compile_the_filters():
-    for filter in ByteProducts(1.0, 127), ByteSums(1.0), BytePeaks(1.0), BitCounts(Jaccard(8.0)):
+    for filter in ByteProducts(1.0, 127, 256.0), ByteSums(1.0), BytePeaks(1.0), BitCounts(Jaccard(8.0)):
         arguments = filter, QueryCodes.empty(1, 1), np.zeros(1, np.int64), np.zeros(1, np.float32)
         _score_a_tile.compile(tuple(map(numba.typeof, arguments)))
     return TIER.name

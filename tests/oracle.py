@@ -2,6 +2,9 @@
 
 import numpy as np
 from numpy.testing import assert_array_equal
+from scipy.spatial.distance import cdist
+
+import vicinal
 
 
 def in_fixed_order(terms):
@@ -168,6 +171,18 @@ def check_nearest_case(seed, algorithm, in_halves):
     check_nearest(index, Q, min(len(X), int(random.choice([1, 10, 100]))), euclidean(Q, X))
 
 
+def check_wide_scan(metric):
+    """Rows that drive the filters' narrow sums to their ends, over several runs of words."""
+    random = np.random.default_rng(0)
+    X = random.choice([0.0, 1.0], (700, 1100), p=[0.02, 0.98]) * (np.arange(700) % 3 > 0)[:, None]
+    X[::7, :64] = random.normal(size=(100, 64)) > 0
+    index = vicinal.Index(X, metric, algorithm="brute")
+    assert index.algorithm == "brute"
+    table = cdist(X[:40], X, metric)
+    np.testing.assert_allclose(index.query(X[:40], 300)[0], np.sort(table)[:, :300], atol=1e-12)
+    np.testing.assert_allclose(index.query(X[:40], 3)[0], np.sort(table)[:, :3], atol=1e-12)
+
+
 def _box_table(Q, X, p, box):
     """For points in the box, or on an open axis."""
     low = np.minimum(Q[:, None], X)
@@ -191,20 +206,20 @@ def check_spatial_case(seed):
     ranks = np.argsort(table, axis=1, kind="stable")[:, :5]
     distances, indices = tree.query(Q, 5, p=p, distance_upper_bound=r)
     expected = np.where(np.take_along_axis(table, ranks, 1) < r, ranks, len(X))
-    np.testing.assert_array_equal(indices[:, : len(X)], expected)
-    np.testing.assert_array_equal(np.isinf(distances), indices == len(X))
+    assert_array_equal(indices[:, : len(X)], expected)
+    assert_array_equal(np.isinf(distances), indices == len(X))
 
     lists = [np.flatnonzero(row).tolist() for row in is_within]
     assert tree.query_ball_point(Q, r, p).tolist() == other.query_ball_tree(tree, r, p) == lists
     assert [tree.query_ball_point(x, r, p) for x in Q[:10]] == lists[:10]
 
     entries = np.sort(other.sparse_distance_matrix(tree, r, p, "ndarray"), order=["i", "j"])
-    np.testing.assert_array_equal([entries["i"], entries["j"], entries["v"]], [*is_within.nonzero(), table[is_within]])
+    assert_array_equal([entries["i"], entries["j"], entries["v"]], [*is_within.nonzero(), table[is_within]])
     matrix = other.sparse_distance_matrix(tree, r, p, "coo_matrix")
-    np.testing.assert_array_equal(matrix.toarray(), table * is_within)
+    assert_array_equal(matrix.toarray(), table * is_within)
     pairs = tree.query_pairs(r, p, output_type="ndarray")
     expected = np.argwhere(np.triu(_box_table(X, X, p, box) <= r, 1))
-    np.testing.assert_array_equal(pairs[np.lexsort(pairs.T[::-1])], expected)
+    assert_array_equal(pairs[np.lexsort(pairs.T[::-1])], expected)
 
     radii = np.append(random.choice(table.ravel(), random.choice([1, 7])), r)
     weights = random.integers(-2, 5, len(Q)), random.integers(-2, 5, len(X))

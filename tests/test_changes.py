@@ -13,13 +13,16 @@ from scipy import sparse
 import vicinal
 from vicinal import Index
 from vicinal.index.formats import RowFormat
+from vicinal.persistence import arrangements
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_history_gives_the_answers_of_a_new_index(kind, tmp_path):
+def test_any_history_gives_the_answers_of_a_new_index(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(arrangements, "FEWEST_BYTES", 1)
+
     def reopen(index):
         vicinal.save(index, tmp_path / "index")
-        return vicinal.load(tmp_path / "index")
+        return vicinal.load(tmp_path / "index", mmap=seed > 3)
 
     for seed in range(12):
         check_history(kind, seed, *[reopen] * (seed % 2))

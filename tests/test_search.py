@@ -61,6 +61,9 @@ import numpy as np, oracle
 from vicinal.runtime.target import TIER
 for seed in range(60):
     oracle.check_nearest_case(seed, ("brute", "kd_tree", "ball_tree")[seed % 3 * {is_thorough}], {name == "portable"})
+for metric in {[] if name == TIER.name else ["cityblock", "jaccard"]}:
+    oracle.check_wide_scan(metric)
+oracle.check_wide_scan("euclidean")
 print(TIER.name)"""
     if not can_run:
         script = "import compiling; print(compiling.compile_the_filters())"

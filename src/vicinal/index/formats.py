@@ -88,6 +88,10 @@ class RowFormat:
         rows = table if is_stored_form(table) else np.array(table, stored_dtype(table.dtype), order="C")
         return read_only(self.metric.canonical(rows))
 
+    def mapped(self, table: Any) -> Array:
+        """Rows that were saved as they are stored, without a look at them."""
+        return read_only(table) if is_stored_form(table) else self.converted(table, None)
+
     def joined(self, parts: Sequence[Any], n_jobs: int | None = 1) -> Any:
         """Stored rows, one part after another."""
         if len(parts) == 1:
@@ -154,6 +158,10 @@ class BitRows(RowFormat):
 
     def converted(self, table: Any, n_jobs: int | None) -> Array:
         return self.stored(table, "X", range(len(table)), n_jobs)
+
+    def mapped(self, table: Any) -> Array:
+        is_in_words = isinstance(table, PackedBits) and self.width % 32 == 0 and table.array.ctypes.data % 4 == 0
+        return read_only(table.array.view(np.int32)) if is_in_words else self.converted(table, None)
 
     def no_rows(self) -> Array:
         return np.empty((0, self.stored_width), np.int32)

@@ -1,6 +1,6 @@
 """The `Index`: the one way in to searching."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from vicinal.runtime.threads import Lock, check_n_jobs
 from vicinal.search.base import WORKSPACE_BYTES, Job, Search, as_queries
 from vicinal.search.collectors import Count
 from vicinal.search.merging import as_array, compact
+from vicinal.search.points import Points
 from vicinal.search.radius import radius_blocks, search_radius
 from vicinal.search.scan.gpu import find_device
 from vicinal.search.selector import EVERY_ROW
@@ -201,9 +202,6 @@ class Index:
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and the options: their arrangement is quick to make again."""
         contents = self._current(0)
-        return self._state(contents) | {"X": contents.plan.format.as_given(contents.rows(slice(None)))}
-
-    def _state(self, contents: Contents) -> dict[str, Any]:
         names = "metric", "leaf_size", "metric_params", "n_jobs", "device", "memory_limit"
         return {
             **{name: getattr(self, name) for name in names},
@@ -211,6 +209,7 @@ class Index:
             "columns": self._columns,
             "issued": contents.issued,
             "rows": None if contents.size == contents.issued else as_array(contents.numbers),
+            "X": contents.plan.format.as_given(contents.rows(slice(None))),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -218,6 +217,24 @@ class Index:
         Index.__init__(self, **options, copy=False)
         self._columns = state.get("columns")
         self._renumber(state.get("rows"), state.get("issued"))
+
+    @classmethod
+    def _mapped(cls, state: dict[str, Any], arranged: Callable[[Plan, Points], Search | None]) -> "Index":
+        """For a state whose dense rows lie in a mapped file. None of them is read."""
+        index = object.__new__(cls)
+        options = (state[name] for name in ("metric", "algorithm", "leaf_size", "n_jobs", "device", "memory_limit"))
+        index._configure(*options, state["columns"])  # type: ignore[call-arg]
+        table = as_table(state["X"], "X")
+        count = table.shape[0]
+        index.metric_params = complete_parameters(index.metric, state["metric_params"], table)
+        plan = index._plan_for(table, index.metric_params)
+        plan.check_size(count)
+        points = Points(plan.format.mapped(table))
+        search = arranged(plan, points) or replace(plan, frugal=True, unchecked=True).deferred(points)
+        file = MappedFile.behind(points.array)
+        index._contents = Contents(plan, (Shard(search, range(count)),), count, count, fixed=1, file=file)
+        index._renumber(state["rows"], state["issued"])
+        return index
 
     def _renumber(self, numbers: Array | None, issued: Any) -> None:
         """Give restored rows the numbers that they had."""

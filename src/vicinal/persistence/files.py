@@ -12,6 +12,10 @@ from safetensors import SafetensorError
 from safetensors import safe_open as open_tensors
 from safetensors.numpy import save_file
 
+from vicinal.index import Index
+from vicinal.index.validation import is_sparse
+from vicinal.metrics.names import needs_estimate
+from vicinal.persistence.arrangements import arrangement_of, search_from
 from vicinal.persistence.states import STATES, Saved
 from vicinal.persistence.upgrades import restore_version_1
 from vicinal.persistence.values import decode, encode
@@ -19,6 +23,8 @@ from vicinal.runtime.arrays import Array
 from vicinal.runtime.files import replacing
 
 VERSION = 2
+LENGTH_BYTES = 8  # at the start of a file, which give the length of its header
+DTYPE_KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
 def _restore(tag: str, saved: Saved, device: str) -> Any:
@@ -38,6 +44,10 @@ def checksum(tensors: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
+def _as_tensor(contents: Any) -> Array:
+    return np.frombuffer(json.dumps(contents).encode(), np.uint8)
+
+
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an index, an estimator or a table model to a file. An old file there is replaced only on success.
 
@@ -50,8 +60,13 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     path : str or path
     """
     tensors: dict[str, Array] = {}
-    contents = json.dumps(encode(model, tensors))
-    tensors["contents"] = np.frombuffer(contents.encode(), np.uint8)
+    if type(model) is Index:
+        state = STATES["index"].read(model)
+        contents = ["object", "index", encode(state, tensors, in_model=True)]
+        tensors["arrangement"] = _as_tensor(encode(arrangement_of(model, state), tensors))
+    else:
+        contents = encode(model, tensors)
+    tensors["contents"] = _as_tensor(contents)
     header = {"format": "vicinal", "version": str(VERSION), "sha256": checksum(tensors)}
     with replacing(path) as draft:
         try:
@@ -60,21 +75,57 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             raise OSError(f"Cannot write {path}: {error}") from error
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Array]]:
-    """The file's version and tensors."""
+def _header(file: Any) -> dict[str, str]:
+    header: dict[str, str] = file.metadata() or {}
+    if header.get("format") != "vicinal":
+        raise ValueError("it is not a Vicinal file")
+    if int(header["version"]) > VERSION:
+        raise ValueError(f"its format, version {header['version']}, is newer than this Vicinal. Upgrade Vicinal")
+    return header
+
+
+def _read(path: str | os.PathLike[str], device: str) -> Any:
     with open_tensors(path, "numpy") as file:
-        header = file.metadata() or {}
-        if header.get("format") != "vicinal":
-            raise ValueError("it is not a Vicinal file")
-        if int(header["version"]) > VERSION:
-            raise ValueError(f"its format, version {header['version']}, is newer than this Vicinal. Upgrade Vicinal")
+        header = _header(file)
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     if header["sha256"] != checksum(tensors):
         raise ValueError("its checksum does not match, so it has been altered or damaged")
-    return header["version"], tensors
+    contents = json.loads(tensors.pop("contents").tobytes())
+    return decode(contents, tensors, partial(READERS[header["version"]], device=device))
 
 
-def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
+def _mapped_tensors(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """safetensors gives only copies of NumPy arrays."""
+    whole = np.memmap(path, np.uint8, "r")
+    start = LENGTH_BYTES + int.from_bytes(whole[:LENGTH_BYTES], "little")
+    entries = json.loads(whole[LENGTH_BYTES:start].tobytes())
+    del entries["__metadata__"]
+    tensors = {}
+    for name, entry in entries.items():
+        kind = entry["dtype"]
+        dtype = "?" if kind == "BOOL" else f"<{DTYPE_KINDS[kind[0]]}{int(kind[1:]) // 8}"
+        tensors[name] = np.asarray(whole[start:][slice(*entry["data_offsets"])]).view(dtype)
+    return tensors
+
+
+def _map(path: str | os.PathLike[str]) -> Index | None:
+    """None unless the file holds an index of dense rows that can be searched where they lie."""
+    with open_tensors(path, "numpy") as file:
+        _header(file)
+    tensors = _mapped_tensors(path)
+    if "arrangement" not in tensors:
+        return None
+    restore = partial(_restore, device="cpu")
+    state = decode(json.loads(tensors.pop("contents").tobytes())[2], tensors, restore) | {"device": "cpu"}
+    if is_sparse(state["X"]) or not state["X"].shape[0] or needs_estimate(state["metric"], state["metric_params"]):
+        return None
+    if state["memory_limit"] is not None:
+        return STATES["index"].restore(state, "cpu")
+    saved = decode(json.loads(tensors.pop("arrangement").tobytes()), tensors, restore)
+    return Index._mapped(state, partial(search_from, saved))
+
+
+def load(path: str | os.PathLike[str], *, device: str = "cpu", mmap: bool = False) -> Any:
     """Read what `save` wrote, in this release or an earlier one. No code in a file is ever run.
 
     Parameters
@@ -82,6 +133,9 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
     path : str or path
     device : str, default="cpu"
         Where to search, as for `Index`. The device in use when the file was saved plays no part.
+    mmap : bool, default=False
+        Search an `Index` of dense rows in the file itself, on the CPU. It opens at once, and processes share its pages.
+        The file's structure is checked, but not its checksum. Anything else is read as usual.
 
     Raises
     ------
@@ -90,9 +144,8 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
     """
     Path(path).open("rb").close()  # gives the usual errors for a file that cannot be opened
     try:
-        version, tensors = _read(path)
-        contents = json.loads(tensors.pop("contents").tobytes())
-        return decode(contents, tensors, partial(READERS[version], device=device))
+        mapped = _map(path) if mmap and device == "cpu" else None
+        return _read(path, device) if mapped is None else mapped
     except SafetensorError as error:
         raise ValueError(f"Cannot load {path}: it is truncated, damaged or not a Vicinal file ({error})") from error
     except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:

@@ -25,6 +25,13 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def frozen(held: Any) -> Any:
+    """A record whose arrays are all read-only, as they are in a mapped file."""
+    if isinstance(held, tuple):
+        return type(held)(*map(frozen, held))
+    return read_only(held) if isinstance(held, np.ndarray) else held
+
+
 def for_kernels(rows: Array) -> Array:
     """Stored rows as kernels take them. Numba has no float16, so its bits go as uint16, which `widen` reads."""
     return rows.view(np.uint16) if rows.dtype == np.float16 else rows

@@ -7,11 +7,13 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from vicinal.runtime.pointers import I8, I16, I32, call_llvm
-from vicinal.runtime.target import HAS_AVX2, HAS_AVX512, HAS_VNNI, REGISTER_BYTES
+from vicinal.runtime.target import HAS_ARM_DOT, HAS_AVX2, HAS_AVX512, HAS_VNNI, REGISTER_BYTES
 from vicinal.runtime.vectors import elementwise, repeat, shuffle, suffix
 
 # Without VNNI, two products are summed in 16 bits: 2 · 255 · 63 fits, 2 · 255 · 127 does not.
-LARGEST_SIGNED_BYTE = 127 if HAS_VNNI else 63
+LARGEST_SIGNED_BYTE = 127 if HAS_VNNI or HAS_ARM_DOT else 63
+SUMS_IN_HALVES = HAS_AVX2 and not HAS_VNNI  # widening every sum to 32 bits would take a second multiplication
+UNSIGNED_ZERO = 128 if HAS_ARM_DOT else 0  # the unsigned byte that counts as 0: Arm multiplies only like with like
 
 
 def _view(builder: Any, vector: Any, element: Any) -> Any:
@@ -45,13 +47,18 @@ def _dot_vnni(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     return call_llvm(builder, name, total.type, total, _view(builder, unsigned, I8), _view(builder, signed, I8))
 
 
-def _dot_avx(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    ones = repeat(builder, I16(1), REGISTER_BYTES // 2)
-    bytes_to_pairs, pairs_to_words = ("pmaddubs.w", "pmaddw.d") if HAS_AVX512 else ("pmadd.ub.sw", "pmadd.wd")
-    pairs = call_llvm(
-        builder, _x86(bytes_to_pairs), ones.type, _view(builder, unsigned, I8), _view(builder, signed, I8)
+def _dot_in_halves(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    halves = _view(builder, total, I16)
+    name = _x86("pmaddubs.w" if HAS_AVX512 else "pmadd.ub.sw")
+    pairs = call_llvm(builder, name, halves.type, _view(builder, unsigned, I8), _view(builder, signed, I8))
+    return _view(builder, builder.add(halves, pairs), I32)
+
+
+def _dot_arm(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    lowered = builder.xor(_view(builder, unsigned, I8), repeat(builder, I8(-128), REGISTER_BYTES))
+    return call_llvm(
+        builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, lowered, _view(builder, signed, I8)
     )
-    return builder.add(total, call_llvm(builder, _x86(pairs_to_words), total.type, pairs, ones))
 
 
 def _dot_portable(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
@@ -67,9 +74,49 @@ def _dot_portable(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 @intrinsic
 def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    """Add to each int32 lane the dot product of its four unsigned and four signed bytes. The sum wraps around."""
-    dot = _dot_vnni if HAS_VNNI else _dot_avx if HAS_AVX2 else _dot_portable
+    """Add to each int32 lane the products of its four unsigned and four signed bytes. The sums wrap around.
+
+    If `SUMS_IN_HALVES`, each 16-bit half of a lane sums its own two.
+    """
+    dot = _dot_vnni if HAS_VNNI else _dot_in_halves if HAS_AVX2 else _dot_arm if HAS_ARM_DOT else _dot_portable
     return elementwise(None, _by_register(dot), (total, unsigned, signed))
+
+
+def _sum_halves_avx(builder: Any, halves: Any) -> Any:
+    ones = repeat(builder, I16(1), REGISTER_BYTES // 2)
+    name = _x86("pmaddw.d" if HAS_AVX512 else "pmadd.wd")
+    return call_llvm(builder, name, halves.type, _view(builder, halves, I16), ones)
+
+
+@intrinsic
+def sum_halves(_: Any, sums: Any) -> Any:
+    """Sums from `add_byte_products` as whole lanes."""
+    return elementwise(None, _by_register(_sum_halves_avx) if SUMS_IN_HALVES else lambda _, whole: whole, (sums,))
+
+
+def _count_by_table(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    """Nibbles are cut out of `a` before it meets `b`, so that a tile's layers share that work."""
+    counts = _view(builder, total, I8)
+    table = counts.type([number.bit_count() for number in range(16)] * (REGISTER_BYTES // 16))
+    low_nibbles = repeat(builder, I32(0x0F0F0F0F), total.type.count)
+    for shift in 0, 4:
+        shifts = repeat(builder, I32(shift), total.type.count)
+        own = builder.and_(builder.lshr(a, shifts), low_nibbles)
+        nibbles = _view(builder, builder.and_(own, builder.lshr(b, shifts)), I8)
+        counts = builder.add(counts, call_llvm(builder, _x86("pshuf.b"), table.type, table, nibbles))
+    return _view(builder, counts, I32)
+
+
+def _count_in_bytes(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    shared = _view(builder, builder.and_(a, b), I8)
+    counts = call_llvm(builder, f"llvm.ctpop.{suffix(shared.type)}", shared.type, shared)
+    return _view(builder, builder.add(_view(builder, total, I8), counts), I32)
+
+
+@intrinsic
+def add_shared_bits(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """Add to each byte how many bits the same bytes of a and b share."""
+    return elementwise(None, _by_register(_count_by_table) if HAS_AVX2 else _count_in_bytes, (total, a, b))
 
 
 def _bytewise(operation: Callable[..., Any]) -> Callable[..., Any]:

@@ -57,7 +57,7 @@ HAS_AVX2 = "avx2" in TIER.features
 HAS_AVX512 = "avx512f" in TIER.features
 HAS_VNNI = bool({"avx512vnni", "avxvnni"} & TIER.features)
 HAS_ARM_DOT = "dotprod" in TIER.features
-HAS_VECTOR_POPCOUNT = bool({"avx512vpopcntdq", "neon"} & TIER.features)
+HAS_LANE_POPCOUNT = "avx512vpopcntdq" in TIER.features
 REGISTER_BYTES = 64 if HAS_AVX512 else 32 if HAS_AVX2 else 16
 
 # Makes every access through a pointer raise IndexError outside its array. Several times slower.

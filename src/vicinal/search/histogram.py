@@ -36,8 +36,8 @@ class Bins:
         return Bins(edges, table.astype(np.int32), int(cells[0]), shift)
 
     def find(self, distance: float) -> np.int64:
-        cell = (reinterpret(distance, np.int64) >> self.shift) - self.first_cell
-        found = np.int64(pointer(self.table, 0)[minimum(maximum(cell, 0), len(self.table) - 1)])
+        cell = maximum(reinterpret(distance, np.int64) >> self.shift, self.first_cell) - self.first_cell
+        found = np.int64(pointer(self.table, 0)[minimum(cell, len(self.table) - 1)])
         while distance > pointer(self.edges, 0)[found]:
             found += 1
         return found

@@ -12,8 +12,8 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import RowPair
-from vicinal.runtime.arrays import Array, aligned_empty, for_kernels, read_only
-from vicinal.runtime.jit import kernel, record
+from vicinal.runtime.arrays import Array, aligned_empty, for_kernels, frozen, read_only
+from vicinal.runtime.jit import changed, kernel, record
 from vicinal.runtime.memory import load
 from vicinal.runtime.pointers import pointer, scratch
 from vicinal.runtime.threads import IN_CACHE, IN_PLACE, map_blocks
@@ -196,8 +196,7 @@ class CellBuilder:
         count = len(self._points)
         rows = np.sort(np.random.default_rng(1).choice(count, count // PILOT_STRIDE, replace=False))
         cells = self._single_cell(lambda chosen: self._embed(rows[chosen]), len(rows))
-        cells.rows[: len(rows)] = rows
-        return cells
+        return changed(cells, rows=read_only(rows.astype(np.int32)[cells.rows]))
 
     def _choose_centres(self) -> Array | None:
         """One step of k-means on a sample, or None where centres would bring rows little nearer."""
@@ -259,7 +258,7 @@ class CellBuilder:
             cells.inner[:] = np.fmin.reduceat(radii, cells.starts[:-1])
             cells.outer[:] = np.fmax.reduceat(radii, cells.starts[:-1])
         np.maximum.at(cells.radii, cells.owners, cells.outer)
-        return cells
+        return frozen(cells)
 
     def _empty_cells(self, centres: Array, sizes: Array) -> tuple[Cells, Array]:
         """Cells that are padded to whole blocks, and the positions in them that rows will take."""

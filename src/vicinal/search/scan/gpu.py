@@ -24,7 +24,7 @@ from vicinal.search.candidates import Candidates
 from vicinal.search.collectors import ALL, Collector
 from vicinal.search.points import Points, formula_for
 from vicinal.search.scan.filters.base import AXES, SEGMENT_ROWS
-from vicinal.search.scan.filters.products import UNDERFLOW, ByteProducts, quantise
+from vicinal.search.scan.filters.products import UNDERFLOW, ByteLimits, ByteProducts, quantise
 from vicinal.search.scan.rerank import CUTOFF, Shortlists, shortlist_bytes
 
 GROUP = 64
@@ -64,11 +64,12 @@ def _free_bytes(device: Any) -> int:
 
 @kernel
 def _encode(filter: ByteProducts, points: Array, centre: Array, words: Array, terms: Array) -> None:
+    limits = ByteLimits(filter.levels, np.inf, 0)
     for row in range(len(points)):
         own = pointer(terms, row)
-        own[STEP], own[SQUARE], own[ERROR], _ = quantise(
-            pointer(points, row), pointer(centre, 0), len(centre), filter.zoom, filter.levels, 0, pointer(words, row)
-        )
+        point = pointer(points, row)
+        encoded = quantise(point, pointer(centre, 0), len(centre), filter.zoom, limits, pointer(words, row))
+        own[STEP], own[SQUARE], own[ERROR], _ = encoded
 
 
 @kernel

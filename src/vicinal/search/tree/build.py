@@ -7,7 +7,7 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import BLOCK
-from vicinal.runtime.arrays import Array, aligned_empty, for_kernels, read_only
+from vicinal.runtime.arrays import Array, aligned_empty, for_kernels, frozen, read_only
 from vicinal.runtime.jit import changed, inline, kernel
 from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.threads import Report, ignore, run, thread_count
@@ -95,4 +95,4 @@ def build_tree(space: Metric, kind: type[Boxes | Balls], rows: Array, leaf_size:
     tree = changed(tree, leaves=changed(leaves, blocks=filled))
     subtrees = range(2**shared_levels, 2 ** (shared_levels + 1))
     run(partial(_build_task, tree, points, shared_levels, depth), subtrees, threads, ignore)
-    return tree
+    return changed(tree, shape=frozen(tree.shape), leaves=frozen(tree.leaves))

@@ -13,6 +13,7 @@ from vicinal.metrics.base import ROUNDING, Metric
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import inline, record, subroutine
 from vicinal.runtime.memory import load, load_first, spread, store_tile
+from vicinal.runtime.packed import sum_halves
 from vicinal.runtime.pointers import Pointer
 from vicinal.runtime.target import REGISTER_BYTES
 from vicinal.runtime.vectors import (
@@ -32,6 +33,7 @@ SEGMENT_ROWS = 512  # the most rows scored in one go: their keys stay in the fir
 SEGMENT_KEYS = TILE_QUERIES * SEGMENT_ROWS
 KEY_LANES = 64  # rows in a block of codes, on every processor. Segments are whole blocks
 AXES = 16  # axes encoded at a time
+RUN_WORDS = 16  # that a filter may sum in narrow numbers before it widens them
 
 CLIP = 2.0**40
 SMALLEST_STEP = 2.0**-56
@@ -72,8 +74,19 @@ class Filter:
         """A tile of zeros, unless a filter knows better."""
         return reinterpret(query_term(query_terms, queries), np.int32) & 0
 
+    def sums_in_runs(self) -> bool:
+        return False
+
+    def start_run(self, given: Vector) -> Vector:
+        """`given` is what `encode_query` wrote for this run, from `run_starts` on, if it wrote anything."""
+        return given & 0
+
     def add(self, total: Vector, row_words: Vector, query_words: Vector) -> Vector:
         raise NotImplementedError
+
+    def end_run(self, sums: Vector) -> Vector:
+        """What a run adds to the total."""
+        return sum_halves(sums)
 
     def keys(self, total: Vector, row_terms: Pointer, query_terms: Pointer, queries: Pointer) -> Vector:
         raise NotImplementedError
@@ -88,9 +101,30 @@ class Codes:
 
 
 @inline
-def query_stride(words: int) -> int:
-    """Words set aside for a query: encoders write whole vectors."""
+def run_starts(words: int) -> int:
+    """Where a query's words end: encoders write whole vectors."""
     return (words + AXES - 1) & -AXES
+
+
+@inline
+def query_stride(words: int) -> int:
+    return run_starts(words) + run_starts(words) // RUN_WORDS
+
+
+@record
+class _TileWords:
+    rows: Pointer
+    encoded: Pointer
+    queries: Pointer
+    stride: int
+
+    def query_words(self, word: int) -> Vector:
+        return spread(self.encoded + word, self.queries, self.stride, TILE_ROWS, TILE_QUERIES)
+
+    def add(self, filter: Filter, sums: Vector, start: int, stop: int) -> Vector:
+        for word in range(start, stop):
+            sums = filter.add(sums, load(self.rows + word * KEY_LANES, TILE_ROWS), self.query_words(word))
+        return sums
 
 
 @subroutine
@@ -98,15 +132,18 @@ def score(
     filter: Filter, words: int, rows: Codes, start: int, end: int, encoded: Codes, queries: Pointer, keys: Pointer
 ) -> None:
     """Write the keys of rows `start` to `end` for `TILE_QUERIES` queries, `SEGMENT_ROWS` apart."""
-    stride = query_stride(words)
     for first in range(start, end, TILE_ROWS):
         block = first & -KEY_LANES
-        row_words = rows.words + (block * words + first - block)
         row_terms = rows.terms + (block * ROW_TERMS + first - block)
+        tile = _TileWords(rows.words + (block * words + first - block), encoded.words, queries, query_stride(words))
         total = filter.start(encoded.terms, queries)
-        for word in range(words):
-            query_words = spread(encoded.words + word, queries, stride, TILE_ROWS, TILE_QUERIES)
-            total = filter.add(total, load(row_words + word * KEY_LANES, TILE_ROWS), query_words)
+        if filter.sums_in_runs():
+            for run in range(run_starts(words) // RUN_WORDS):
+                sums = filter.start_run(tile.query_words(run_starts(words) + run))
+                sums = tile.add(filter, sums, run * RUN_WORDS, minimum((run + 1) * RUN_WORDS, words))
+                total = total + filter.end_run(sums)
+        else:
+            total = tile.add(filter, total, 0, words)
         store_tile(keys + (first - start), SEGMENT_ROWS, filter.keys(total, row_terms, encoded.terms, queries))
 
 

@@ -7,7 +7,9 @@ from vicinal.metrics.boolean import Boolean
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
 from vicinal.runtime.memory import load_first, store
+from vicinal.runtime.packed import UNSIGNED_ZERO, add_byte_products, add_shared_bits, sum_halves
 from vicinal.runtime.pointers import Pointer
+from vicinal.runtime.target import HAS_LANE_POPCOUNT
 from vicinal.runtime.vectors import (
     Vector,
     convert,
@@ -54,8 +56,16 @@ class BitCounts(Filter):
     def cutoff(self, reach: float) -> float:
         return self.metric.to_reduced(reach) * (1 + 2.0**-20)
 
+    def sums_in_runs(self) -> bool:
+        return not HAS_LANE_POPCOUNT
+
     def add(self, total: Vector, row_words: Vector, query_words: Vector) -> Vector:
-        return total + count_bits(row_words & query_words)
+        if HAS_LANE_POPCOUNT:
+            return total + count_bits(row_words & query_words)
+        return add_shared_bits(total, row_words, query_words)
+
+    def end_run(self, sums: Vector) -> Vector:
+        return sum_halves(add_byte_products(sums & 0, sums, 0x01010101)) + 4 * UNSIGNED_ZERO
 
     def keys(self, total: Vector, row_terms: Pointer, query_terms: Pointer, queries: Pointer) -> Vector:
         row_ones = row_term(row_terms, 1)

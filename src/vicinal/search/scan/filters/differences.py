@@ -7,7 +7,7 @@ from vicinal.runtime.arrays import Array
 from vicinal.runtime.elementary import ROUND_TO_INTEGER
 from vicinal.runtime.jit import record, subroutine
 from vicinal.runtime.memory import store
-from vicinal.runtime.packed import add_byte_products, byte_maximum, byte_minimum
+from vicinal.runtime.packed import SUMS_IN_HALVES, UNSIGNED_ZERO, add_byte_products, byte_maximum, byte_minimum
 from vicinal.runtime.pointers import Pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
@@ -47,7 +47,7 @@ def _round(point: Pointer, centre: Pointer, width: int, zoom: float, words: Poin
         code = shifted - shift
         errors = errors + absolute(scaled - code)
         sums = sums + code
-    return step, sum_lanes(sums) + 128 * ((width + 3) & -4), sum_lanes(errors)
+    return step, sum_lanes(sums) + (128 - UNSIGNED_ZERO) * ((width + 3) & -4), sum_lanes(errors)
 
 
 class _OnGrid(Filter):
@@ -76,6 +76,9 @@ class ByteSums(_OnGrid):
     """Σ|a − b| = Σa + Σb − 2·Σ min(a, b), less what rounding can have added."""
 
     zoom: float
+
+    def sums_in_runs(self) -> bool:
+        return SUMS_IN_HALVES
 
     def add(self, total: Vector, row_words: Vector, query_words: Vector) -> Vector:
         return add_byte_products(total, byte_minimum(row_words, query_words), 0x01010101)

@@ -10,14 +10,15 @@ from vicinal.metrics.norms import Euclidean
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.elementary import ROUND_TO_INTEGER
 from vicinal.runtime.jit import inline, record, subroutine
-from vicinal.runtime.memory import store
-from vicinal.runtime.packed import LARGEST_SIGNED_BYTE, add_byte_products
+from vicinal.runtime.memory import load_first, store
+from vicinal.runtime.packed import LARGEST_SIGNED_BYTE, SUMS_IN_HALVES, UNSIGNED_ZERO, add_byte_products
 from vicinal.runtime.pointers import Pointer, read_ahead
 from vicinal.runtime.vectors import (
     Vector,
     absolute,
     convert,
     full,
+    lane_numbers,
     largest_lane,
     maximum,
     minimum,
@@ -30,17 +31,26 @@ from vicinal.runtime.vectors import (
 from vicinal.search.scan.filters.base import (
     AXES,
     CLIP,
+    RUN_WORDS,
     SMALLEST_STEP,
     Filter,
     centred,
     query_term,
     row_term,
+    run_starts,
     zoom_for,
 )
 
 UNDERFLOW = 2.0**-90
 NOT_ZERO = 2.0**-120  # so that an infinite length gives an infinite key
 LOWEST_CUTOFF = -1e300  # above an infinite offset
+ROW_ZERO = 128
+# The half of a lane sums 32 products in a run. By Cauchy-Schwarz they fit if the two vectors of bytes are short enough.
+LARGEST_HALF = 2**15 - 1
+RUN_AXES = 4 * RUN_WORDS
+RUN_ROUNDING = 2.83  # the most that rounding adds to the length of 32 values
+SHORT_RUN = 256.0
+ANY_RUN = 720.0  # 32 bytes are never longer
 
 
 @inline
@@ -49,9 +59,43 @@ def _upper_half(value: float) -> int:
     return (reinterpret(np.float32(value), np.int32) + 0x10001) & -0x10000
 
 
+@inline
+def _longest_run(point: Pointer, centre: Pointer, width: int, zoom: float) -> float:
+    """The greatest length of the values that go into one half of a lane in one run."""
+    is_low = (lane_numbers(AXES) & 2) == 0
+    longest = 0.0
+    for first in range(0, width, RUN_AXES):
+        squares = full(0.0, AXES)
+        for axis in range(first, minimum(first + RUN_AXES, width), AXES):
+            value = centred(point, centre, axis, width, zoom, CLIP)
+            squares = multiply_add(value, value, squares)
+        longest = maximum(sum_lanes(where(is_low, squares, 0.0)), longest)
+        longest = maximum(sum_lanes(where(is_low, 0.0, squares)), longest)
+    return sqrt(longest)
+
+
+@inline
+def _write_run_starts(words: Pointer, count: int) -> None:
+    """For each run of a query's words, the two halves that cancel the rows' zero."""
+    zeros = full(np.int32(0), RUN_WORDS)
+    for run in range(run_starts(count) // RUN_WORDS):
+        codes = load_first(words + run * RUN_WORDS, RUN_WORDS, count - run * RUN_WORDS)
+        halves = add_byte_products(zeros, ROW_ZERO * 0x01010101, codes)
+        low = sum_lanes(halves & 0xFFFF)
+        high = sum_lanes(halves >> 16)
+        words[run_starts(count) + run] = (-high << 16) | (-low & 0xFFFF)
+
+
+@record
+class ByteLimits:
+    largest: int
+    longest_run: float
+    zero: int
+
+
 @subroutine
 def quantise(
-    point: Pointer, centre: Pointer, width: int, zoom: float, levels: int, zero: int, words: Pointer
+    point: Pointer, centre: Pointer, width: int, zoom: float, limits: ByteLimits, words: Pointer
 ) -> tuple[float, float, float, float]:
     """Round to `step` times a byte. Returns the step, the squared length, the rounding's length and the bytes' sum."""
     peak = squares = errors = sums = full(0.0, AXES)
@@ -59,9 +103,12 @@ def quantise(
         value = centred(point, centre, axis, width, zoom, CLIP)
         peak = maximum(absolute(value), peak)
         squares = multiply_add(value, value, squares)
-    step = float(reinterpret(np.int32(_upper_half(maximum(largest_lane(peak) / levels, SMALLEST_STEP))), np.float32))
+    finest = maximum(largest_lane(peak) / limits.largest, SMALLEST_STEP)
+    if SUMS_IN_HALVES:
+        finest = maximum(_longest_run(point, centre, width, zoom) / (limits.longest_run - RUN_ROUNDING), finest)
+    step = float(reinterpret(np.int32(_upper_half(finest)), np.float32))
     per_step = 1.0 / np.float64(step)
-    shift = ROUND_TO_INTEGER + zero
+    shift = ROUND_TO_INTEGER + limits.zero
     for axis in range(0, width, AXES):
         read_ahead(point + axis)
         scaled = centred(point, centre, axis, width, zoom, CLIP) * per_step
@@ -78,23 +125,27 @@ class _Products(Filter):
 
     zoom: float
     levels: int
+    longest_run: float  # of the rows, which another processor may have encoded
 
     @classmethod
     def fit(cls, space: Metric, sample: Array, centre: Array) -> Any:
         levels = min(127, math.isqrt((2**31 - 1) // len(centre)))
-        return cls(zoom_for(sample, centre), levels)  # type: ignore[call-arg]
+        return cls(zoom_for(sample, centre), levels, SHORT_RUN if SUMS_IN_HALVES else ANY_RUN)  # type: ignore[call-arg]
 
     def encode_row(self, point: Pointer, centre: Pointer, width: int, words: Pointer, terms: Pointer) -> None:
-        step, square, error, _ = quantise(point, centre, width, self.zoom, self.levels, 128, words)
+        limits = ByteLimits(self.levels, self.longest_run, ROW_ZERO)
+        step, square, error, _ = quantise(point, centre, width, self.zoom, limits, words)
         terms[0] = self.length(square) * (1 - 2.0**-20)
         halves = reinterpret(np.float32(step), np.int32) | _upper_half(error) >> 16
         terms[1] = reinterpret(np.int32(halves), np.float32)
 
     def encode_query(self, point: Pointer, centre: Pointer, width: int, words: Pointer, terms: Pointer) -> float:
-        levels = minimum(self.levels, LARGEST_SIGNED_BYTE)
-        step, square, error, code_sum = quantise(point, centre, width, self.zoom, levels, 0, words)
+        limits = ByteLimits(minimum(self.levels, LARGEST_SIGNED_BYTE), LARGEST_HALF / self.longest_run, 0)
+        step, square, error, code_sum = quantise(point, centre, width, self.zoom, limits, words)
         length = sqrt(square) + error
-        terms[0] = reinterpret(np.int32(-128 * np.int64(code_sum)), np.float32)  # cancels the rows' zero of 128
+        if SUMS_IN_HALVES:
+            _write_run_starts(words, self.words(width))
+        terms[0] = reinterpret(np.int32((UNSIGNED_ZERO - ROW_ZERO) * np.int64(code_sum)), np.float32)
         terms[1] = -2 * step
         terms[2] = -2 * (1 + 2.0**-18) * length
         terms[3] = -2 * (error + 2.0**-18 * length) - NOT_ZERO
@@ -111,7 +162,14 @@ class _Products(Filter):
         raise NotImplementedError
 
     def start(self, query_terms: Pointer, queries: Pointer) -> Vector:
-        return reinterpret(query_term(query_terms, queries), np.int32)
+        """It cancels the rows' zero, unless each run's start does."""
+        return reinterpret(query_term(query_terms, queries), np.int32) & (0 if SUMS_IN_HALVES else -1)
+
+    def sums_in_runs(self) -> bool:
+        return SUMS_IN_HALVES
+
+    def start_run(self, given: Vector) -> Vector:
+        return given
 
     def add(self, total: Vector, row_words: Vector, query_words: Vector) -> Vector:
         return add_byte_products(total, row_words, query_words)
@@ -133,6 +191,7 @@ class ByteProducts(_Products):
 
     zoom: float
     levels: int
+    longest_run: float
     key_power = 2
 
     def offset(self, square: float) -> float:
@@ -151,6 +210,7 @@ class InnerProducts(_Products):
 
     zoom: float
     levels: int
+    longest_run: float
     uses_centres = False
     longest_first = True
 
