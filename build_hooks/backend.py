@@ -27,7 +27,7 @@ def _same_compiler(numba: Requirement) -> list[str]:
     return [f"{name}=={version}" for name, version in versions.items()] if is_kept else []
 
 
-def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
+def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:  # type: ignore[no-redef]
     listed = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     needed = {each.name: each for each in map(Requirement, listed) if each.name in FOR_THE_JOBS}
     own = build.get_requires_for_build_wheel(config_settings)

@@ -6,5 +6,8 @@ They are listed once, in `__init__.pyi`, which type checkers read too.
 
 import lazy_loader
 
+from vicinal.runtime import resources as _resources
+
 __version__ = "0.2.0"
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = _resources.without_garbage_collection()(_load)  # which takes a third of the time to import Numba

@@ -41,7 +41,9 @@ class Entry:
 
     def example(self) -> Metric:
         """Its definition with default parameters, for asking what it can do."""
-        parameters = {"V": np.eye(2) if self.estimates == "covariance" else np.ones(2)} if self.estimates else {}
+        if self.estimates == "covariance":  # whitening would look for BLAS, which is too slow for an import
+            return Mahalanobis.of(np.eye(2), np.zeros(2))
+        parameters = {"V": np.ones(2)} if self.estimates else {}
         return self.define(2, lambda: np.zeros(2), **parameters)
 
 

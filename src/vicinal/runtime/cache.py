@@ -26,6 +26,7 @@ from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
 from vicinal.runtime.files import replacing
+from vicinal.runtime.notice import announce_compiling
 from vicinal.runtime.target import CHECK_BOUNDS, TIER
 
 PACKAGE = Path(__file__).parent.parent
@@ -49,7 +50,8 @@ def _read_sources() -> tuple[dict[Path, Any], str]:
     NumPy's version is left out: kernels reach arrays only through Numba's own helpers.
     """
     python = sys.implementation.cache_tag, sys.platform, platform.machine()
-    digest = hashlib.sha256(repr((python, numba.__version__, llvmlite.__version__, CHECK_BOUNDS)).encode())
+    compiler = numba.__version__, llvmlite.__version__, numba.config.OPT, CHECK_BOUNDS
+    digest = hashlib.sha256(repr((python, compiler)).encode())
     stamps = {}
     for path in sorted(PACKAGE.rglob("*.py")):
         stamp = _stamp(path)
@@ -99,12 +101,6 @@ def _prune() -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-@cache
-def _announce() -> None:
-    if "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()):
-        print("Vicinal is compiling a kernel for this job, once. `vicinal compile` does so ahead.", file=sys.stderr)
-
-
 def _read(path: Path) -> bytes | None:
     try:
         stored = path.read_bytes()
@@ -125,7 +121,8 @@ class KernelCache(NullCache):
         """None if the digest does not vouch for the code in this process."""
         modules = [self._function.__module__, *_modules_of(signature)]
         is_own = all(module.startswith("vicinal.") for module in modules)
-        if not is_own or any(_stamp(path) != stamp for path, stamp in _STAMPS.items()):
+        has_sources = bool(_STAMPS)  # a frozen or zipped program has none
+        if not (is_own and has_sources) or any(_stamp(path) != stamp for path, stamp in _STAMPS.items()):
             return None
         digest = hashlib.sha256(f"{signature} {modules}".encode()).hexdigest()
         return f"{self._function.__name__.strip('_')}-{digest[:20]}"
@@ -151,17 +148,18 @@ class KernelCache(NullCache):
         payload = name and (_read(shipped_folder() / name) or _read(user_folder() / name))
         _mark_as_used()
         if not payload:
-            _announce()
+            announce_compiling(user_folder())
         if name and not payload:
             self._wait_for_others(user_folder() / name)
             payload = _read(user_folder() / name)
-        return CompileResult._rebuild(context, *pickle.loads(payload)) if payload else None
+        return CompileResult._rebuild(context, *pickle.loads(payload), ()) if payload else None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         name = self._file_name(signature)
         if name is None or compiled.library.has_dynamic_globals:  # addresses of this process
             return
-        payload = dumps(compiled._replace(type_annotation="")._reduce())
+        # Less the Python environments of its callees, which use no Python objects.
+        payload = dumps(compiled._replace(type_annotation="")._reduce()[:-1])
         with suppress(OSError), replacing(user_folder() / name) as draft:
             draft.write_bytes(hashlib.sha256(payload).digest() + payload)
         _prune()

@@ -26,6 +26,21 @@ class _Library(JITCodeLibrary):
         passes = self._codegen._pass_builder()
         passes.getModulePassManager().run(self._final_module, passes)
 
+    def serialize_using_object_code(self) -> tuple[str, bytes, list[str]]:
+        """Only the machine code and its entry points. Numba would add bitcode for linking, which is slow to load."""
+        entry_points = [function.name for function in self.get_defined_functions()]
+        return self.name, self._get_compiled_object(), entry_points
+
+    @classmethod
+    def _unserialize(cls, codegen: Any, state: tuple[str, bytes, list[str]]) -> Any:
+        name, code, entry_points = state
+        library = codegen.create_library(name)
+        library.enable_object_caching()
+        library._set_compiled_object(code)
+        library._finalize_final_module()
+        codegen._engine._defined_symbols.update(entry_points)
+        return library
+
 
 class _Fragment(_Library):
     """Code that is only ever linked into kernels. Numba would link, optimise and assemble it at each level of calls."""
@@ -72,6 +87,9 @@ class Kernel(CPUDispatcher):
     def compile(self, signature: Any) -> Any:
         with global_compiler_lock, without_garbage_collection(), self._cache.turn():
             return super().compile(signature)
+
+    def get_call_template(self, *_: Any) -> Any:
+        raise TypeError(f"The kernel {self.__name__} is for Python to call. Kernels call what is @inline")
 
 
 @cache
