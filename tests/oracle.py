@@ -1,10 +1,13 @@
 """Right answers, worked out directly in NumPy, and awkward data to ask about."""
 
+from unittest.mock import patch
+
 import numpy as np
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
 import vicinal
+from vicinal.search.scan.search import Scan
 
 
 def in_fixed_order(terms):
@@ -169,6 +172,19 @@ def check_nearest_case(seed, algorithm, in_halves):
     index = Index(X, algorithm=algorithm)
     assert index.algorithm == algorithm
     check_nearest(index, Q, min(len(X), int(random.choice([1, 10, 100]))), euclidean(Q, X))
+
+
+def check_graph_case(seed, metrics=("euclidean",)):
+    """The scan that scores each pair once, on rows too few to repay it."""
+    random = np.random.default_rng(seed)
+    shape = int(random.choice([70, 600, 1100, 2100])), int(random.choice([3, 9]))
+    X = DATA[list(DATA)[seed % len(DATA)]](random, shape).astype(float)
+    metric = str(random.choice(metrics))
+    table = vicinal.pairwise_distances(X, metric=metric)
+    index = vicinal.Index(X, metric, algorithm="brute", n_jobs=int(random.choice([1, 3])))
+    assert index.algorithm == "brute"
+    with patch.object(Scan, "_waves_for", lambda _, job: (4 + seed % 3) * job.is_graph):
+        check_collectors(random, index, None, table)
 
 
 def check_wide_scan(metric):

@@ -6,11 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import DATA, check_euclidean_case, check_nearest, check_radius, euclidean, instruction_sets
+from oracle import (
+    DATA,
+    check_euclidean_case,
+    check_graph_case,
+    check_nearest,
+    check_radius,
+    euclidean,
+    instruction_sets,
+)
 
 import vicinal
 from vicinal import Index
 from vicinal.runtime.target import TIER
+from vicinal.search.scan.graph import Graph
 from vicinal.search.scan.search import Scan
 
 ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
@@ -32,6 +41,23 @@ def test_the_scan_on_enough_rows_for_many_cells(random, kind):
     for k in 1, 10, 300:
         check_nearest(index, Q, k, expected)
     check_radius(index, Q, np.sort(expected, axis=1)[:, 20], expected)
+
+
+def test_a_graph_whose_pairs_are_scored_once():
+    for seed in range(28):
+        check_graph_case(seed, ["euclidean", "euclidean", "cosine", "ip"])
+
+
+def test_a_large_graph_takes_that_way_by_itself(random, monkeypatch):
+    waves = []
+    begin_wave = Graph.begin_wave
+    monkeypatch.setattr(Graph, "begin_wave", lambda *given: waves.append(given) or begin_wave(*given))
+    X = random.normal(size=(30_000, 100))
+    index = Index(X, n_jobs=2)
+    distances, rows = index.query(None, 1)
+    assert len(waves) >= 4
+    expected = index.query(X[::20], 2)
+    assert_array_equal((distances[::20, 0], rows[::20, 0]), (expected[0][:, 1], expected[1][:, 1]))
 
 
 @pytest.mark.parametrize("share", [0, 0.7])

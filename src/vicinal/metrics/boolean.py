@@ -17,6 +17,7 @@ class _Ones(Products):
 class Boolean(Metric):
     size: float  # bits in a row
     effort = 4
+    is_symmetric = True
 
     def of_counts(self, both: Vector, x: Vector, y: Vector) -> Vector:
         """The reduced distance, given how many bits are set in both rows and in each."""

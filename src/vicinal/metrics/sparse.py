@@ -24,8 +24,11 @@ class SparseMetric(Metric):
         """One shared column's term. A row's size is the sum of these with itself."""
         return x * y
 
-    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
-        """False only if the distance is above the limit. If nothing is shared, a smaller `x_size` is no farther."""
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float, rounding: float) -> Vector:
+        """False only if the distance is above the limit. If nothing is shared, a smaller `x_size` is no farther.
+
+        `rounding` is more than the relative error of the sums.
+        """
         raise NotImplementedError
 
     def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
@@ -40,10 +43,10 @@ class _Cosine(SparseMetric):
         peaks = np.maximum.reduceat(np.abs(values), rows.indptr[:-1][lengths > 0])
         return np.ldexp(values, np.repeat(-np.frexp(peaks)[1], lengths[lengths > 0]))
 
-    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float, rounding: float) -> Vector:
         if limit >= 1:
             return x_size > -1
-        least = 1 - limit - ROUNDING
+        least = 1 - limit - rounding
         return (shared > 0) & (shared * shared >= x_size * (y_size * least * absolute(least)))
 
     def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
@@ -55,7 +58,7 @@ class _Jaccard(SparseMetric):
     def values(self, rows: Any) -> Array:
         return np.ones(rows.nnz)
 
-    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float, rounding: float) -> Vector:
         return Jaccard(0.0).of_counts(shared, x_size, y_size) <= limit
 
     def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
@@ -66,7 +69,7 @@ class _Jaccard(SparseMetric):
 class _SharedProducts(SparseMetric):
     can_be_negative = True
 
-    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float, rounding: float) -> Vector:
         return (0.0 - shared <= limit) & (x_size > -1)
 
     def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
@@ -78,8 +81,9 @@ class _Expanded(SparseMetric):
 
     norm: Metric
 
-    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float) -> Vector:
-        return (x_size + y_size) * (1 - ROUNDING) - 2 * shared <= self.norm.to_reduced(limit) + TINY_SQUARE
+    def may_reach(self, shared: Vector, x_size: Vector, y_size: float, limit: float, rounding: float) -> Vector:
+        most = self.norm.to_reduced(limit) * (1 + ROUNDING) + TINY_SQUARE
+        return (x_size + y_size) * (1 - rounding) - 2 * shared <= most
 
     def of_sums(self, shared: float, x_size: float, y_size: float, pair: Pair) -> float:
         reduced = x_size + y_size - 2 * shared

@@ -8,7 +8,7 @@ from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import changed, inline, record
 from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import Vector, bits, lowest_bit, minimum
-from vicinal.search.candidates import LANES, Candidates, bring_first, is_rising, keep_within, partial_sort
+from vicinal.search.candidates import LANES, Candidates, bring_first, comes_after, is_rising, keep_within, partial_sort
 from vicinal.search.merging import Lists, Numbers, merge_into, renumbered, table_as_lists
 
 NEIGHBOUR_BYTES = 16
@@ -58,6 +58,7 @@ class Collector:
     """A record that holds the result of each query, and has a bound beyond which it wants no rows."""
 
     keeps_notes: Any = False
+    takes_late_rows: Any = False
 
     # In kernels:
 
@@ -76,6 +77,10 @@ class Collector:
     def take_nodes(self, query: int, nodes: Nodes) -> int:
         """Returns one bit for each node that it has dealt with as a whole."""
         return 0
+
+    def take_late(self, query: int, distance: float, row: int, bound: float) -> float:
+        """If it `takes_late_rows`: one more row within the bound, after `finish`. Returns the bound."""
+        raise NotImplementedError
 
     # Anywhere:
 
@@ -106,6 +111,22 @@ def _write(found: Candidates, count: int, distances: Pointer, rows: Pointer) -> 
 
 
 @inline
+def _insert(distances: Pointer, rows: Pointer, at: int, distance: float, row: int, by_row: bool) -> None:
+    """Into a sorted list whose entry `at` is free, and belongs after the new one."""
+    while at and (rows[at - 1] > row if by_row else _follows(distances[at - 1], rows[at - 1], distance, row)):
+        distances[at] = distances[at - 1]
+        rows[at] = rows[at - 1]
+        at -= 1
+    distances[at] = distance
+    rows[at] = row
+
+
+@inline
+def _follows(held_distance: float, held_row: int, distance: float, row: int) -> bool:
+    return (held_row == NO_ROW) | comes_after(held_distance, held_row, distance, row)
+
+
+@inline
 def _count_nodes(nodes: Nodes, radius: float, total: Pointer) -> int:
     whole = lanes = nodes.lanes() & bits(nodes.farthest() <= radius)
     while lanes:
@@ -125,6 +146,7 @@ class Nearest(Collector):
     rows: Array
     k: int
     radii: Array
+    takes_late_rows = True
 
     @staticmethod
     def empty(queries: int, k: int, radii: Array = NO_RADII, ties: int = 0) -> "Nearest":
@@ -166,6 +188,14 @@ class Nearest(Collector):
             rows[entry] = NO_ROW
         return minimum(distances[self.k - 1], bound)
 
+    def take_late(self, query: int, distance: float, row: int, bound: float) -> float:
+        distances = pointer(self.distances, query)
+        rows = pointer(self.rows, query)
+        last = self.capacity() - 1
+        if _follows(distances[last], rows[last], distance, row):
+            _insert(distances, rows, last, distance, row, False)
+        return minimum(distances[self.k - 1], bound)
+
     def blank(self, queries: slice, numbers: Numbers) -> "Nearest":
         return Nearest.empty(queries.stop - queries.start, self.k, self.radii[queries], self.capacity() - self.k)
 
@@ -184,6 +214,7 @@ class Within(Collector):
     found: Lists  # in the order of their distances, or else `by_row`
     by_row: bool
     most: int  # of the capacities
+    takes_late_rows = True
 
     @staticmethod
     def empty(radii: Array, capacities: Array, by_row: bool) -> "Within":
@@ -234,6 +265,15 @@ class Within(Collector):
             distances[entry] = found.keys[entry]
         return bound
 
+    def take_late(self, query: int, distance: float, row: int, bound: float) -> float:
+        total = pointer(self.found.counts, query)
+        if total[0] < pointer(self.capacities, query)[0]:
+            start = pointer(self.found.starts, query)[0]
+            distances = pointer(self.found.distances, start)
+            _insert(distances, pointer(self.found.rows, start), total[0], distance, row, self.by_row)
+        total[0] += 1
+        return bound
+
     def kept(self, queries: slice) -> Array:
         """How many rows each query holds."""
         counts = self.found.counts[queries]
@@ -270,6 +310,7 @@ class Summing(Collector):
 class Count(Summing):
     radii: Array
     totals: Array
+    takes_late_rows = True
 
     @staticmethod
     def empty(radii: Array) -> "Count":
@@ -281,3 +322,7 @@ class Count(Summing):
 
     def take_nodes(self, query: int, nodes: Nodes) -> int:
         return _count_nodes(nodes, pointer(self.radii, query)[0], pointer(self.totals, query))
+
+    def take_late(self, query: int, distance: float, row: int, bound: float) -> float:
+        pointer(self.totals, query)[0] += 1
+        return bound

@@ -31,6 +31,7 @@ SEGMENT_VISIT = 8.0  # by one query
 CELL_VISIT = 30.0  # by one query, which is encoded for it: and one more for each word
 CENTRE_WORD = 0.125 * RATES.float64  # measuring from a centre to a query
 KEPT_NEIGHBOUR = 25.0  # sorting and writing it
+LATE_ROW = 30.0  # noting a pair, and handing it to a row that has been searched already
 PYTHON_CALL = 2000.0  # of a metric function
 SHARD_CALL = 30_000.0  # searching one more shard, and merging its answer
 DIRECT_CALL = 10_000.0  # beyond what a call on a tree takes

@@ -60,6 +60,7 @@ class _Postings:
     columns: _Lines
     sizes: Array  # of the rows, padded with NaN
     smallest: float
+    longest: int  # row, in entries
 
     def distance(self, row: int, shared: float, query: _Line, query_size: float) -> float:
         stored = self.rows.line(row)
@@ -107,6 +108,7 @@ class _Query:
     number: int
     line: _Line
     size: float
+    rounding: float  # kept small, since one large column makes large sums of rows that lie close
 
 
 @inline
@@ -150,7 +152,7 @@ def _offer(postings: _Postings, tally: _Tally, length: int, query: _Query, bound
     for start in range(0, length, LANES):
         shared = load(sums + start, LANES)
         sizes = load(pointer(tally.sizes, start), LANES)
-        lanes = bits(postings.metric.may_reach(shared, sizes, query.size, limit) & (shared == shared))
+        lanes = bits(postings.metric.may_reach(shared, sizes, query.size, limit, query.rounding) & (shared == shared))
         count = 0
         while lanes:
             at = start + lowest_bit(lanes)
@@ -189,7 +191,8 @@ def _search(postings: _Postings, batch: _SparseBatch, inboxes: Inboxes, done: in
     while done < batch.queries.count() and work < BUDGET:
         line = batch.queries.line(done)
         places = pointer(batch.places, batch.queries.offsets[done])
-        query = _Query(inboxes, done, line, _size(postings.metric, line))
+        rounding = (postings.longest + line.count + 16) * 2.0**-51
+        query = _Query(inboxes, done, line, _size(postings.metric, line), rounding)
         bound = inboxes.open(done, np.inf)
         terms = postings.accumulate(line, places, pointer(batch.everyone.sums, 0))
         rest_matter = True
@@ -198,7 +201,7 @@ def _search(postings: _Postings, batch: _SparseBatch, inboxes: Inboxes, done: in
             listed = _list_touched(postings.columns, places, line.count, batch.everyone, batch.touched)
             bound, measured = _offer(postings, batch.touched, listed, query, bound, ALL)  # these are in no order
             smallest = full(postings.smallest, LANES)
-            rest_matter = bits(postings.metric.may_reach(full(0.0, LANES), smallest, query.size, bound)) != 0
+            rest_matter = bits(postings.metric.may_reach(full(0.0, LANES), smallest, query.size, bound, rounding)) != 0
             for entry in range(listed if rest_matter else 0):
                 batch.everyone.sums[batch.touched.rows[entry]] = np.nan
         if rest_matter:
@@ -236,9 +239,9 @@ class InvertedIndex(Search):
         by_column = csr_array((rows.values, self._places(rows), points.indptr), (self.size, lines)).tocsc()
         sizes = np.full(self.size + LANES, np.nan)  # padding is never in reach
         _measure_sizes(metric, rows, sizes)
-        self._postings = _Postings(
-            metric, rows, _Lines.of(by_column, by_column.data), sizes, float(sizes[:-LANES].min())
-        )
+        columns = _Lines.of(by_column, by_column.data)
+        longest = int(np.diff(rows.offsets).max())
+        self._postings = _Postings(metric, rows, columns, sizes, float(sizes[:-LANES].min()), longest)
         self._numbers = np.arange(self.size, dtype=np.int32)
         terms = np.square(np.diff(by_column.indptr), dtype=np.float64).sum() / self.size
         self._cost = costs.SPARSE_QUERY + SPARSE_ROW * self.size + SPARSE_ENTRY * terms

@@ -57,6 +57,13 @@ def shortlist_bytes(collector: Collector, points: Points) -> int:
     return 12 * shortlist_size(collector, points) + inbox_bytes(collector)
 
 
+@inline
+def padded_reach(formula: Formula, bound: float, slack: float) -> float:
+    """NaN if no more rows are wanted."""
+    reach = formula.reach(bound) + slack
+    return where(bound > -np.inf, reach + absolute(reach) * ROUNDING + SUBNORMAL, np.nan)
+
+
 @record
 class Shortlists:
     """The shortlists of a block of queries, and all that it takes to measure them and hand them on."""
@@ -94,9 +101,8 @@ class Shortlists:
 
     def set_bound(self, query: int, bound: float) -> None:
         limits = pointer(self.limits, query)
-        reach = self.formula.reach(bound) + self.slack
         limits[BOUND] = bound
-        limits[REACH] = where(bound > -np.inf, reach + absolute(reach) * ROUNDING + SUBNORMAL, np.nan)
+        limits[REACH] = padded_reach(self.formula, bound, self.slack)
         limits[CUTOFF] = self.filter.cutoff(limits[REACH])
 
     def reach(self, query: int) -> float:
