@@ -7,12 +7,12 @@ to the collector late. A wave is like a random sample, so on average a row has t
 
 import numpy as np
 
-from vicinal.runtime.arrays import Array, read_only
+from vicinal.runtime.arrays import Array, aligned_empty, read_only
 from vicinal.runtime.jit import changed, kernel, record
 from vicinal.runtime.memory import load
 from vicinal.runtime.pointers import Pointer, pointer, scratch
 from vicinal.runtime.threads import Lock
-from vicinal.runtime.vectors import bits, lowest_bit
+from vicinal.runtime.vectors import bits, full, lowest_bit, minimum
 from vicinal.search.base import Block
 from vicinal.search.candidates import CandidateLists, Candidates
 from vicinal.search.collectors import Collector
@@ -49,6 +49,11 @@ class Outbox:
     def post(self, query: int, keys: Pointer, rows: Pointer, start: int, size: int, offset: float) -> None:
         cutoffs = pointer(self.cutoffs, start)
         limit = np.float32(-offset)  # rounding both sides to float32 keeps their order
+        lowest = full(np.float32(np.inf), KEY_LANES)
+        for block in range(0, size, KEY_LANES):
+            lowest = minimum(load(keys + block, KEY_LANES) - load(cutoffs + block, KEY_LANES), lowest)
+        if not bits(lowest <= limit):
+            return
         for block in range(0, size, KEY_LANES):
             lanes = bits(load(keys + block, KEY_LANES) - load(cutoffs + block, KEY_LANES) <= limit)
             while lanes:
@@ -127,8 +132,9 @@ class Graph:
         cutoffs = np.empty(len(cells.rows))
         bounds = np.where(self._is_padding, -np.inf, self.bounds[cells.rows])
         _find_limits(self._filter, self._formula, self.slack, bounds, reaches, cutoffs)
+        rounded_up = aligned_empty(len(cutoffs), np.float32)
         with np.errstate(over="ignore"):
-            rounded_up = np.nextafter(cutoffs.astype(np.float32), np.inf)
+            np.nextafter(cutoffs.astype(np.float32), np.inf, out=rounded_up)
         segment_reaches = np.fmax.reduceat(reaches, cells.starts[:-1])
         cell_reaches = np.full(len(cells.radii), np.nan)
         np.fmax.at(cell_reaches, cells.owners, segment_reaches)
