@@ -2,12 +2,14 @@
 
 import pytest
 import scipy.spatial
+import sklearn.cluster
 import sklearn.neighbors
 
 import vicinal
 
 for name in set(sklearn.neighbors.__all__) & set(vicinal.__all__):
     setattr(sklearn.neighbors, name, getattr(vicinal, name))
+sklearn.cluster.DBSCAN = sklearn.cluster._dbscan.DBSCAN = vicinal.DBSCAN  # the second is what `dbscan` calls
 for name in vicinal.spatial.__all__:
     setattr(scipy.spatial, name, getattr(vicinal.spatial, name))
 

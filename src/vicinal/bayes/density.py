@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, rival_classes
 from vicinal.bayes.gaussian import GaussianBayesClassifier
-from vicinal.bayes.volumes import Ball, check_has_volume
 from vicinal.estimators.options import check_count, documented, keep_arguments, validated
 from vicinal.estimators.trees import metric_options
 from vicinal.index import Index
 from vicinal.index.pairwise import pairwise_distances
 from vicinal.index.parameters import Parameters, check_parameters, complete_parameters
+from vicinal.index.volumes import Ball, check_has_volume
 from vicinal.runtime.arrays import Array
 
 METRIC_PARAMETERS = """metric : str, default="minkowski"

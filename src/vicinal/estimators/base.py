@@ -1,6 +1,5 @@
 """What the neighbours estimators share: fitting an `Index`, and scikit-learn's ways of asking it."""
 
-import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
@@ -15,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from vicinal.estimators.neighbors import Neighbors
 from vicinal.estimators.options import check_choice, check_count, require_true_distance, validated
-from vicinal.estimators.trees import Tree, build_index, metric_options
-from vicinal.index.parameters import check_parameters, complete_parameters
+from vicinal.estimators.trees import Tree, build_index, estimator_metric
+from vicinal.index.parameters import complete_parameters
 from vicinal.index.validation import PackedBits
 from vicinal.metrics.names import needs_estimate
 from vicinal.runtime.arrays import Array
@@ -69,14 +68,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             check_count("n_neighbors", self.n_neighbors)
         if self.radius is not None and not (isinstance(self.radius, Real) and float(self.radius) >= 0):
             raise ValueError(f"radius must be zero or positive, not {self.radius!r}")
-        check_parameters(self.metric_params)
-        if "p" in (self.metric_params or {}) and self.p is not None:
-            warnings.warn(
-                "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored.",
-                SyntaxWarning,
-                3,
-            )
-        metric, parameters = metric_options(self.metric, self.p, self.metric_params or {})
+        metric, parameters = estimator_metric(self)
         if self._needs_distances():
             require_true_distance(metric, self)
         if metric == "precomputed":

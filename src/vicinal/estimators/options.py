@@ -3,10 +3,13 @@
 from numbers import Integral
 from typing import Any
 
-from sklearn.utils.validation import validate_data
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_array, validate_data
 
 from vicinal.index.validation import refuse_rounded_integers, unwrapped
 from vicinal.metrics.names import entry_for
+from vicinal.runtime.arrays import Array
 
 SHARED_PARAMETERS = """algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         Changes only the speed.
@@ -54,6 +57,20 @@ def validated(estimator: Any, X: Any, y: Any = "no_validation", **options: Any) 
     checked = validate_data(estimator, given, unwrapped(y, "y"), **options)
     refuse_rounded_integers(given, checked[0] if isinstance(checked, tuple) else checked, "X")
     return checked
+
+
+def checked_sample_weight(sample_weight: ArrayLike | None, count: int, may_be_negative: bool = False) -> Array | None:
+    if sample_weight is None:
+        return None
+    given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(given, dtype=np.float64, ensure_2d=False, copy=True, input_name="sample_weight")
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight must have shape ({count},), not {weights.shape}")
+    if weights.min() < 0 and not may_be_negative:
+        raise ValueError(f"sample_weight must not be negative, but holds {weights.min()}")
+    if not weights.any():
+        raise ValueError("sample_weight must contain at least one non-zero weight")
+    return np.asarray(weights)
 
 
 def require_true_distance(metric: Any, estimator: Any) -> None:

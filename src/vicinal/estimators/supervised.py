@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_array
 
 from vicinal.estimators.ballots import Ballots, check_weights, uses_distances
 from vicinal.estimators.base import KNeighborsMixin, NeighborsBase, RadiusNeighborsMixin
 from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.options import checked_sample_weight
 from vicinal.estimators.voters import Voters
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory
@@ -42,18 +42,6 @@ class Explanation:
     labels: Array
     distances: Array
     shares: Array
-
-
-def checked_sample_weight(sample_weight: ArrayLike | None, count: int) -> Array | None:
-    if sample_weight is None:
-        return None
-    given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = check_array(given, dtype=np.float64, ensure_2d=False, copy=True, input_name="sample_weight")
-    if weights.shape != (count,):
-        raise ValueError(f"sample_weight must have shape ({count},), not {weights.shape}")
-    if weights.min() < 0 or not weights.any():
-        raise ValueError("sample_weight must not be negative, and must contain at least one non-zero weight")
-    return np.asarray(weights)
 
 
 class Supervised(NeighborsBase):

@@ -2,16 +2,21 @@
 
 import warnings
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vicinal.estimators.density.kernels import Kernel, log_tolerance
 from vicinal.estimators.neighbors import Neighbors
+from vicinal.estimators.options import checked_sample_weight
 from vicinal.index import Index, answers
+from vicinal.index.kernel_sums import KernelSums
+from vicinal.index.parameters import check_parameters
 from vicinal.index.plan import algorithms_for
 from vicinal.index.validation import as_radii, is_sparse
-from vicinal.metrics.names import METRICS, entry_for
+from vicinal.metrics.names import METRICS, canonical_name, entry_for
+from vicinal.metrics.sparse import SPARSE_FORMS
 from vicinal.runtime.arrays import Array
 
 SCIPY_OPTIONS = {"leafsize", "compact_nodes", "copy_data", "balanced_tree"}
@@ -33,17 +38,27 @@ def metric_options(metric: Any, p: float | None, parameters: dict[str, Any]) -> 
     return metric, parameters
 
 
-def build_index(X: Any, metric: Any, algorithm: str, **options: Any) -> Index:
+def estimator_metric(estimator: Any) -> tuple[Any, dict[str, Any]]:
+    """The same, from an estimator's `metric`, `p` and `metric_params`."""
+    check_parameters(estimator.metric_params)
+    if "p" in (estimator.metric_params or {}) and estimator.p is not None:
+        message = "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored."
+        warnings.warn(message, SyntaxWarning, 4)
+    return metric_options(estimator.metric, estimator.p, estimator.metric_params or {})
+
+
+def usable_algorithm(X: Any, metric: Any, algorithm: str) -> str:
     """Every algorithm gives the same answer, so one that scikit-learn would accept is no reason to fail."""
     if algorithm in ("kd_tree", "ball_tree") and is_sparse(X):
-        warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
-        algorithm = "brute"
+        warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=5)
+        return "brute"
     entry = entry_for(metric)
-    if (algorithm == "ball_tree" and (entry.scanned_in_balls if entry else callable(metric))) or hasattr(
-        metric, "pairwise"
-    ):
-        algorithm = "brute"
-    return Index(X, metric, algorithm=algorithm, **options)
+    is_scanned = algorithm == "ball_tree" and (entry.scanned_in_balls if entry else callable(metric))
+    return "brute" if is_scanned or hasattr(metric, "pairwise") else algorithm
+
+
+def build_index(X: Any, metric: Any, algorithm: str, **options: Any) -> Index:
+    return Index(X, metric, algorithm=usable_algorithm(X, metric, algorithm), **options)
 
 
 def _metrics_for(algorithm: str) -> list[str]:
@@ -52,6 +67,10 @@ def _metrics_for(algorithm: str) -> list[str]:
         if algorithm in algorithms_for(entry.example()) or (algorithm == "ball_tree" and entry.scanned_in_balls):
             names += [name, *entry.aliases]
     return names
+
+
+def _takes_sparse_rows(name: str) -> bool:
+    return name == "precomputed" or type(METRICS[canonical_name(name)].example()) in SPARSE_FORMS
 
 
 class Tree:
@@ -73,7 +92,19 @@ class Tree:
             )
         metric, parameters = metric_options(metric, 2, kwargs)
         self._index = build_index(X, metric, self._algorithm, leaf_size=leaf_size, metric_params=parameters)
-        self.sample_weight = sample_weight
+        self.sample_weight = checked_sample_weight(sample_weight, len(self._index), may_be_negative=True)
+
+    @classmethod
+    def _around(cls, index: Index, sample_weight: Array | None) -> Self:
+        tree = object.__new__(cls)
+        tree._index = index
+        tree.sample_weight = sample_weight
+        return tree
+
+    @property
+    def sum_weight(self) -> float:
+        """The weight of all rows together, or their number."""
+        return float(len(self._index) if self.sample_weight is None else np.sum(self.sample_weight))
 
     @property
     def data(self) -> Any:
@@ -143,6 +174,36 @@ class Tree:
         rows = found.per_query(within.rows)
         return (rows, found.per_query(within.distances)) if return_distance else rows
 
+    def kernel_density(
+        self,
+        X: ArrayLike,
+        h: float,
+        kernel: str = "gaussian",
+        atol: float = 0,
+        rtol: float = 1e-8,
+        breadth_first: bool = True,
+        return_log: bool = False,
+    ) -> Array:
+        """Sum a kernel of bandwidth `h` around each row, times the row's weight. Each kernel integrates to 1.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        h : float
+        kernel, atol, rtol, breadth_first
+            As for `KernelDensity`, which also lists the metrics that have a density.
+        return_log : bool, default=False
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        smoother = Kernel.among(kernel, self._index)
+        log_atol = log_tolerance(atol, rtol)
+        sums = KernelSums(self._index._job(X), checked_sample_weight(self.sample_weight, len(self._index)))
+        log_sums = smoother.log_sums(sums, h, log_atol, rtol)
+        return log_sums if return_log else np.exp(log_sums)
+
     def two_point_correlation(self, X: ArrayLike, r: ArrayLike, dualtree: bool = False) -> Array:
         """For each radius, the number of (query, row) pairs within it."""
         radii = np.atleast_1d(r)
@@ -160,7 +221,7 @@ class KDTree(Tree):
     metric : str, default="minkowski"
         One that docs/metrics.md lists for a kd-tree.
     sample_weight : array-like, optional
-        Stored, but not used by any query. In scikit-learn too, only `kernel_density` uses it.
+        For `kernel_density`.
     **kwargs
         The metric's parameters.
 
@@ -180,3 +241,8 @@ class BallTree(Tree):
 
     _algorithm = "ball_tree"
     valid_metrics: ClassVar[list[str]] = [*_metrics_for("ball_tree"), "pyfunc"]
+
+
+# As in scikit-learn, the names that each algorithm takes.
+VALID_METRICS = {"ball_tree": BallTree.valid_metrics, "kd_tree": KDTree.valid_metrics, "brute": _metrics_for("brute")}
+VALID_METRICS_SPARSE = {"ball_tree": [], "kd_tree": [], "brute": [*filter(_takes_sparse_rows, VALID_METRICS["brute"])]}

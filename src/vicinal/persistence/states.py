@@ -217,6 +217,16 @@ OUTLIERS = {
     "offset": Field("offset_", number),
 }
 TREE = {"index": Field("_index", of_type(Index)), "sample_weight": Field("sample_weight", anything)}
+A_WEIGHTED_TREE = having(_index=index("rows", "columns"), sample_weight=optional(floats("rows")))
+KERNEL_DENSITY = {**INPUT, "tree": Field("tree_", A_WEIGHTED_TREE), "bandwidth": Field("bandwidth_", number)}
+CLUSTERS = {
+    **INPUT,
+    "labels": Field("labels_", integers("rows")),
+    "core_rows": Field("core_sample_indices_", integers("core rows")),
+    "components": Field(
+        "components_", having(shape=lambda shape, sizes: shape == (sizes["core rows"], sizes["columns"]))
+    ),
+}
 
 # Bayes
 
@@ -348,6 +358,8 @@ STATES: dict[str, State] = {
     "classifier selector": EstimatorState(":KNeighborsClassifierCV", SELECTOR, _complete_selector),
     "regressor selector": EstimatorState(":KNeighborsRegressorCV", SELECTOR, _complete_selector),
     "outlier factor": EstimatorState(":LocalOutlierFactor", OUTLIERS, _complete_outliers),
+    "kernel density": EstimatorState(":KernelDensity", KERNEL_DENSITY),
+    "dbscan": EstimatorState(":DBSCAN", CLUSTERS),
     "explanation": State(":Explanation", _plain("rows", "labels", "distances", "shares")),
     "gaussian classifier": EstimatorState(":GaussianBayesClassifier", GAUSSIAN, _complete_gaussian),
     "normals": State(".bayes.normals:Normals", NORMALS),
@@ -357,7 +369,7 @@ STATES: dict[str, State] = {
     "k density": EstimatorState(":KNeighborsDensity", DENSITY, _complete_density),
     "density classifier": EstimatorState(":KNeighborsBayesClassifier", DENSITY_CLASSIFIER),
     "sample": State(".bayes.density:Sample", SAMPLE),
-    "ball": State(".bayes.volumes:Ball", BALL),
+    "ball": State(".index.volumes:Ball", BALL),
     "bayes error estimate": State(":BayesErrorEstimate", ESTIMATE),
     "gaussian bayes error": State(
         ":GaussianBayesError",

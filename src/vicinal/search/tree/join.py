@@ -32,19 +32,19 @@ MOST_QUERIES = 2**18
 
 
 @inline
-def _lanes_between(start: int, stop: int) -> int:
+def lanes_between(start: int, stop: int) -> int:
     return (ALL_LANES << minimum(maximum(start, 0), BLOCK)) & (ALL_LANES >> maximum(BLOCK - stop, 0))
 
 
 @inline
-def _read_point(leaves: Leaves, position: int, point: Pointer) -> None:
+def read_point(leaves: Leaves, position: int, point: Pointer) -> None:
     lane = pointer(leaves.blocks, position >> STEP) + (position & (BLOCK - 1))
     for axis in range(leaves.blocks.shape[1]):
         point[axis] = widen(lane[axis * BLOCK])
 
 
 @inline
-def _box(tree: Tree, node: int) -> Pointer:
+def box_of(tree: Tree, node: int) -> Pointer:
     return tree.shape.block(node >> STEP) + (node & (BLOCK - 1))
 
 
@@ -77,18 +77,18 @@ class _Trees:
         last = rows.first_block(leaf + 1, rows.depth)
         count = work = 0
         for own in range(queries.first_block(home, queries.depth), queries.first_block(home + 1, queries.depth)):
-            pair = TwoBoxesPair(pointer(queries.blocks, own), _box(self.rows, leaf), self.rows.width(), 0)
+            pair = TwoBoxesPair(pointer(queries.blocks, own), box_of(self.rows, leaf), self.rows.width(), 0)
             near = bits(self.rows.space.reduced_distance(pair) <= self.cutoff())
-            near &= _lanes_between(0, queries.count - own * BLOCK)
+            near &= lanes_between(0, queries.count - own * BLOCK)
             work += 1 + count_bits(near) * (last - first)
             while near:
                 position = own * BLOCK + lowest_bit(near)
                 near &= near - 1
-                _read_point(queries, position, point)
+                read_point(queries, position, point)
                 start = position + 1 if self.once else 0
                 for block in range(first, last):
                     lanes = self.lanes_within(block, point)
-                    lanes &= _lanes_between(start - block * BLOCK, rows.count - block * BLOCK)
+                    lanes &= lanes_between(start - block * BLOCK, rows.count - block * BLOCK)
                     hits[count] = (position - origin) << QUERY_SHIFT | block << BLOCK_SHIFT | lanes
                     count += lanes != 0
         return count, work
@@ -107,10 +107,10 @@ class _Trees:
             pending -= 1
             group = groups[pending]
             height = heights[pending]
-            pair = TwoBoxesPair(tree.shape.block(group), _box(self.queries, home), tree.width(), tree.width())
+            pair = TwoBoxesPair(tree.shape.block(group), box_of(self.queries, home), tree.width(), tree.width())
             near = bits(tree.space.reduced_distance(pair) <= self.cutoff())
             if self.once:
-                near &= _lanes_between((home >> STEP * height) - group * BLOCK, BLOCK)
+                near &= lanes_between((home >> STEP * height) - group * BLOCK, BLOCK)
             while near:
                 node = group * BLOCK + lowest_bit(near)
                 near &= near - 1
@@ -163,7 +163,7 @@ def _write_pairs(trees: _Trees, origin: int, hits: Array, out: PairArrays, start
         query = pointer(trees.queries.leaves.rows, position)[0]
         rows = pointer(trees.rows.leaves.rows, block * BLOCK)
         if len(out.distances):
-            _read_point(trees.queries.leaves, position, point)
+            read_point(trees.queries.leaves, position, point)
             pair = BlockPair(pointer(trees.rows.leaves.blocks, block), point, trees.rows.width())
             store(measured, trees.rows.space.distance(pair))
         while lanes:

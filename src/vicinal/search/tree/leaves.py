@@ -1,11 +1,13 @@
 """What a tree's search does with the leaves that it cannot rule out."""
 
+import numpy as np
+
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import PARTIAL_SUMS, BlockPair, Pair
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.jit import record
 from vicinal.runtime.pointers import pointer
-from vicinal.runtime.vectors import Vector
+from vicinal.runtime.vectors import Vector, where
 from vicinal.search.candidates import keep_within
 from vicinal.search.collectors import Nodes
 from vicinal.search.inbox import Inbox
@@ -62,7 +64,7 @@ class EmbeddingInLeaves(LeafContents):
     queries: Array  # as they were given
 
     def reach(self, bound: float) -> float:
-        return self.formula.reach(bound) + self.slack
+        return where(bound > -np.inf, self.formula.reach(bound) + self.slack, bound)
 
     def measure(self, block: LeafBlock, query: int, inbox: Inbox) -> None:
         found = inbox.free()

@@ -1,0 +1,144 @@
+"""DBSCAN's three steps, none of which keeps a neighbourhood: find the core rows, link them, and attach the borders.
+
+Ester, Kriegel, Sander and Xu, "A Density-Based Algorithm for Discovering Clusters" (1996). They grow one cluster after
+another from the lowest core row that is left. So clusters are numbered by their first core rows, and a border row
+belongs to the lowest that reaches it.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vicinal.index.index import Index
+from vicinal.index.parameters import complete_parameters
+from vicinal.index.plan import Deferred
+from vicinal.index.validation import is_sparse
+from vicinal.runtime.arrays import Array, read_only
+from vicinal.runtime.hashing import first_copies
+from vicinal.runtime.jit import changed
+from vicinal.search.base import Job
+from vicinal.search.collectors import NO_WEIGHTS
+from vicinal.search.linking import OUTSIDE, Census, Forest, Links, flood
+from vicinal.search.points import Points
+from vicinal.search.radius import radius_blocks
+from vicinal.search.selector import EVERY_ROW
+from vicinal.search.tree.linking import link_in_tree
+from vicinal.search.tree.search import TreeSearch
+from vicinal.search.wrappers.deduplicated import has_many_copies
+
+FIRST_ROUND = 256  # queries
+GROWTH = 3  # from one round to the next
+
+
+def dbscan(X: Any, radius: float, least: int, weights: Array | None, options: dict[str, Any]) -> tuple[Array, Array]:
+    """Each row's label, and whether it is a core row. `options` are for the `Index` of the rows."""
+    weights = None if weights is None else _summable(weights, least)
+    metric = options["metric"]
+    if not isinstance(X, np.ndarray) or metric == "precomputed" or not has_many_copies(Points(X)):
+        return _clusters(Index(X, copy=False, **options), radius, least, weights)
+    options = options | {"metric_params": complete_parameters(metric, options["metric_params"], X)}
+    Index(X, metric, metric_params=options["metric_params"], copy=False)  # so that an error names the right row
+    firsts = first_copies(np.ascontiguousarray(X))
+    is_first = firsts == np.arange(len(X))
+    places = (np.cumsum(is_first) - 1)[firsts]
+    summed = np.bincount(places, weights).astype(np.float64)
+    labels, is_core = _clusters(Index(X[is_first], copy=False, **options), radius, least, summed)
+    return labels[places], is_core[places]
+
+
+def linked_sets(X: Array, radius: float, options: dict[str, Any]) -> Array:
+    """Number the sets of rows that steps within a radius connect."""
+    return dbscan(X, radius, 1, None, options)[0]
+
+
+def _summable(weights: Array, least: int) -> Array:
+    """Weights whose sums are exact in any order. They are rounded up, so that ten tenths make one."""
+    if weights.min() >= 0:  # then more than enough is as good as enough
+        weights = np.minimum(weights, least)
+        largest_sum = 2.0**10 * least
+    else:
+        largest_sum = max(2.0**10 * least, np.abs(weights).sum())
+    step = 2.0 ** (math.frexp(largest_sum)[1] - 52)
+    return np.asarray(np.ceil(weights / step) * step)
+
+
+def _clusters(index: Index, radius: float, least: int, weights: Array | None) -> tuple[Array, Array]:
+    job = replace(index._job(None), selector=EVERY_ROW)  # a row is among its own neighbours
+    count = job.count
+    can_fall = weights is not None and weights.min() < 0
+    enough = np.inf if can_fall else float(least)
+    census = Census(np.full(count, radius), np.empty(count), NO_WEIGHTS if weights is None else weights, enough)
+    replace(job).fill(census)
+    is_core = census.totals >= least
+    if index.metric == "precomputed":
+        return _flooded(index.data, radius, is_core), is_core
+    labels = _numbered(_link(index, job, radius, is_core))
+    may_border = ~is_core
+    if weights is None:
+        may_border &= census.totals > 1  # a row is as near to itself as to any other
+    if is_core.any() and may_border.any():
+        _attach_borders(job, radius, np.flatnonzero(may_border), is_core, labels)
+    return labels, is_core
+
+
+def _flooded(graph: Any, radius: float, is_core: Array) -> Array:
+    """Given distances need not be symmetric, as those to the k nearest are not."""
+    count = len(is_core)
+    if is_sparse(graph):
+        offsets, columns, distances = graph.indptr.astype(np.int64), graph.indices.astype(np.int32), graph.data
+    else:
+        offsets, columns, distances = np.arange(count + 1) * count, np.empty(0, np.int32), graph.ravel()
+    distances = distances if distances.dtype == np.float32 else distances.astype(np.float64, copy=False)
+    labels = np.full(count, OUTSIDE)
+    flood(offsets, columns, read_only(distances), radius, is_core, labels, np.empty(count + 1, np.int64))
+    return labels
+
+
+def _link(index: Index, job: Job, radius: float, is_core: Array) -> Array:
+    """For each core row, a number that those of its cluster share."""
+    search = index._contents.only_search
+    search = search.current if isinstance(search, Deferred) else search
+    if isinstance(search, TreeSearch) and search.name == "kd_tree":
+        return link_in_tree(search, index.data, is_core, radius, job.n_jobs)
+    return _link_in_rounds(job, radius, is_core)
+
+
+def _link_in_rounds(job: Job, radius: float, is_core: Array) -> Array:
+    """A link need be found from only one end, and only between sets. So the largest set's rows are never queries.
+
+    Sutton, Ben-Nun and Barak, "Optimizing Parallel Graph Connectivity Computation via Subgraph Sampling" (2018).
+    """
+    forest = Forest.of(is_core)
+    is_pending = is_core.copy()
+    size = FIRST_ROUND
+    while True:
+        roots = forest.roots().astype(np.int64)
+        largest = np.bincount(roots[is_pending], minlength=1).argmax()
+        others = np.flatnonzero(is_pending & (roots != largest))
+        if not len(others):
+            return roots
+        chosen = others[:: -(-len(others) // size)].copy()
+        selector = changed(EVERY_ROW.only(is_pending), groups=roots).hiding(roots[chosen], roots[chosen] + 1)
+        replace(job.some(chosen), selector=selector).fill(Links(radius, forest, chosen, np.arange(job.count)))
+        is_pending[chosen] = False
+        size *= GROWTH
+
+
+def _numbered(sets: Array) -> Array:
+    """Number the sets by their first rows."""
+    members = np.flatnonzero(sets != OUTSIDE)
+    firsts = np.full(sets.max() + 2, len(sets))  # the last is for what is outside
+    np.minimum.at(firsts, sets[members], members)
+    held = np.flatnonzero(firsts < len(sets))
+    labels = np.full(len(firsts), OUTSIDE)
+    labels[held[np.argsort(firsts[held])]] = np.arange(len(held))
+    return labels.take(sets)
+
+
+def _attach_borders(job: Job, radius: float, queries: Array, is_core: Array, labels: Array) -> None:
+    among_cores = replace(job.some(queries), selector=EVERY_ROW.only(is_core))
+    for block, (offsets, _, rows) in radius_blocks(among_cores, np.full(len(queries), radius), False):
+        is_reached = np.diff(offsets) > 0
+        labels[queries[block][is_reached]] = np.minimum.reduceat(labels[rows], offsets[:-1][is_reached])

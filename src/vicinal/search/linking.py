@@ -1,0 +1,146 @@
+"""Collectors for clustering by density, which keep no neighbours: one weighs them, and one links them into sets."""
+
+import numpy as np
+
+from vicinal.runtime.arrays import Array
+from vicinal.runtime.atomics import atomic_load, atomic_store, compare_and_swap
+from vicinal.runtime.jit import changed, kernel, record
+from vicinal.runtime.pointers import pointer
+from vicinal.runtime.vectors import bits, lowest_bit, maximum, minimum
+from vicinal.search.candidates import Candidates
+from vicinal.search.collectors import Collector, Nodes, Summing
+from vicinal.search.merging import Numbers, picked
+
+OUTSIDE = -1  # of every set
+
+
+@record
+class Census(Summing):
+    """The weight of the rows within a radius, or without `weights` their number. It stops at `enough`."""
+
+    radii: Array
+    totals: Array
+    weights: Array
+    enough: float
+
+    @property
+    def keeps_notes(self) -> bool:
+        return len(self.weights) > 0
+
+    def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
+        total = pointer(self.totals, query)
+        if len(self.weights):
+            for entry in range(count):
+                total[0] += pointer(self.weights, found.rows[entry])[0]
+        else:
+            total[0] += count
+        return 0, bound if total[0] < self.enough else -np.inf
+
+    def take_nodes(self, query: int, nodes: Nodes) -> int:
+        whole = lanes = nodes.lanes() & bits(nodes.farthest() <= pointer(self.radii, query)[0])
+        while lanes:
+            pointer(self.totals, query)[0] += nodes.weight(lowest_bit(lanes), self.weights)
+            lanes &= lanes - 1
+        return whole
+
+    def blank(self, queries: slice, numbers: Numbers) -> "Census":
+        return changed(Summing.blank(self, queries, numbers), weights=picked(self.weights, numbers))
+
+
+@record
+class Forest:
+    """Disjoint sets that threads join without locks. A set's root is its lowest member.
+
+    Anderson and Woll, "Wait-free Parallel Algorithms for the Union-Find Problem" (1991), with path halving.
+    """
+
+    parents: Array  # `OUTSIDE` for what belongs to no set
+
+    @staticmethod
+    def of(is_member: Array) -> "Forest":
+        return Forest(np.where(is_member, np.arange(len(is_member), dtype=np.int32), np.int32(OUTSIDE)))
+
+    def parent(self, member: int) -> int:
+        return atomic_load(pointer(self.parents, member))
+
+    def root(self, member: int) -> int:
+        parent = self.parent(member)
+        while True:
+            grandparent = self.parent(parent)
+            if grandparent == parent:
+                return parent
+            atomic_store(pointer(self.parents, member), grandparent)
+            member = grandparent
+            parent = self.parent(member)
+
+    def join(self, root: int, other: int) -> int:
+        """Both were roots a moment ago. Returns the root of their union."""
+        while root != other:
+            low = minimum(root, other)
+            high = maximum(root, other)
+            if compare_and_swap(pointer(self.parents, high), high, low):
+                return low
+            root = self.root(low)
+            other = self.root(high)
+        return root
+
+    def roots(self) -> Array:
+        """Of every member, while no thread joins any."""
+        _flatten(self.parents)
+        return self.parents.copy()
+
+
+@kernel
+def _flatten(parents: Array) -> None:
+    for member in range(len(parents)):
+        if parents[member] != OUTSIDE:
+            parents[member] = parents[parents[member]]
+
+
+@record
+class Links(Collector):
+    """Joins each query's set with those of the rows within a radius. All of them must be members."""
+
+    radius: float
+    forest: Forest
+    own: Array  # for each query, its number in the forest
+    members: Array  # and for each row
+
+    def start(self, query: int) -> float:
+        return self.radius
+
+    def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
+        root = self.forest.root(pointer(self.own, query)[0])
+        for entry in range(count):
+            root = self.forest.join(root, self.forest.root(pointer(self.members, found.rows[entry])[0]))
+        return 0, bound
+
+    def blank(self, queries: slice, numbers: Numbers) -> "Links":
+        return changed(self, own=self.own[queries], members=picked(self.members, numbers))
+
+    def merge(self, queries: slice, other: "Links", numbers: Numbers) -> None:
+        """They share the forest."""
+
+
+@kernel
+def flood(
+    offsets: Array, columns: Array, distances: Array, radius: float, is_core: Array, labels: Array, stack: Array
+) -> None:
+    """Label what each core row reaches first, along distances that may hold one way only. No `columns` means all."""
+    label = 0
+    for seed in range(len(labels)):
+        if labels[seed] != OUTSIDE or not is_core[seed]:
+            continue
+        labels[seed] = label
+        stack[0] = seed
+        pending = 1
+        while pending:
+            pending -= 1
+            row = stack[pending]
+            for entry in range(offsets[row], offsets[row + 1]):
+                other = np.int64(columns[entry]) if len(columns) else entry - offsets[row]
+                if distances[entry] <= radius and labels[other] == OUTSIDE:
+                    labels[other] = label
+                    stack[pending] = other
+                    pending += is_core[other]
+        label += 1
