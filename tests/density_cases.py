@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import DATA, draw_data, euclidean
+from oracle import draw_data, euclidean
 from scipy.special import logsumexp
 
 import vicinal
@@ -78,7 +78,9 @@ def check_clusters(random, X, table, **options):
     eps = np.quantile(np.partition(table[:100], rank)[:, rank], random.choice([0.2, 0.7]), method="lower")
     eps = float(np.clip(eps, 1e-320, 1e300))
     min_samples = max(1, int(rank * random.choice([0, 0.3, 1, 1])))
-    weights = [None, None, random.integers(0, 9, len(table)) / 4, random.integers(-1, 4, len(table))][random.integers(4)]
+    weights = [None, None, random.integers(0, 9, len(table)) / 4, random.integers(-1, 4, len(table))][
+        random.integers(4)
+    ]
     weights = weights if weights is None or weights.any() else None
     model = vicinal.DBSCAN(eps, min_samples=min_samples, n_jobs=int(random.choice([1, 4])), **options)
     model.fit(X, sample_weight=weights)
@@ -92,3 +94,36 @@ def check_cluster_case(seed, algorithms=("brute", "kd_tree", "kd_tree", "ball_tr
     X = draw_data(random, dtypes)[0][:2500]
     options = {"algorithm": str(random.choice(algorithms)), "leaf_size": int(random.choice([1, 30, 100]))}
     check_clusters(random, X, vicinal.pairwise_distances(X), **options)
+
+
+def imputed(X, Q, k, weights):
+    """Rows that tie with the k-th donor share the places left."""
+    table = vicinal.pairwise_distances(Q, X, "nan_euclidean")
+    filled = Q.astype(float)
+    for row, column in np.argwhere(np.isnan(Q) & ~np.isnan(X).all(axis=0)):
+        is_donor = ~np.isnan(X[:, column])
+        distances, values = table[row, is_donor], X[is_donor, column].astype(float)
+        places = min(k, len(values))
+        last = np.sort(distances)[places - 1]
+        shares = (distances < last) + (distances == last) * (places - (distances < last).sum()) / (
+            distances == last
+        ).sum()
+        shares *= distances < np.inf
+        if weights == "distance" and shares.any():
+            shares *= distances.min() / np.maximum(distances, 5e-324) if distances.min() else distances == 0
+        filled[row, column] = np.average(values, weights=shares) if shares.any() else values.mean()
+    return filled[:, ~np.isnan(X).all(axis=0)]
+
+
+def check_imputer_case(seed):
+    random = np.random.default_rng(seed)
+    X, Q = draw_data(random, [np.float64])
+    shares = random.choice([0, 0.1, 0.1, 0.5, 0.97, 1], X.shape[1]) if seed % 2 else random.choice([0.1, 0.6])
+    X, Q = (np.where(random.random(rows.shape) < shares, np.nan, rows) for rows in (X, Q))
+    k, weights = int(random.choice([1, 5, 40])), str(random.choice(["uniform", "distance"]))
+    model = vicinal.KNNImputer(n_neighbors=k, weights=weights, n_jobs=int(random.choice([1, 3]))).fit(X)
+    assert seed % 3 == 0 or model._index.algorithm == "brute"  # which arranges the rows
+    sizes = np.nan_to_num(np.abs(X[:, ~np.isnan(X).all(axis=0)])).max(axis=0)
+    found, expected = model.transform(Q), imputed(X, Q, k, weights)
+    assert found.shape == expected.shape
+    assert (np.abs(found - expected) <= 1e-12 * sizes + 1e-300).all()

@@ -3,13 +3,15 @@
 import pytest
 import scipy.spatial
 import sklearn.cluster
+import sklearn.impute
 import sklearn.neighbors
 
 import vicinal
 
-for name in set(sklearn.neighbors.__all__) & set(vicinal.__all__):
+for name in set(sklearn.neighbors.__all__) - {"VALID_METRICS", "VALID_METRICS_SPARSE"}:  # which list what to test
     setattr(sklearn.neighbors, name, getattr(vicinal, name))
 sklearn.cluster.DBSCAN = sklearn.cluster._dbscan.DBSCAN = vicinal.DBSCAN  # the second is what `dbscan` calls
+sklearn.impute.KNNImputer = vicinal.KNNImputer
 for name in vicinal.spatial.__all__:
     setattr(scipy.spatial, name, getattr(vicinal.spatial, name))
 

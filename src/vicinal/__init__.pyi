@@ -18,6 +18,7 @@ from .estimators.graphs import NearestNeighbors as NearestNeighbors
 from .estimators.graphs import RadiusNeighborsTransformer as RadiusNeighborsTransformer
 from .estimators.graphs import kneighbors_graph as kneighbors_graph
 from .estimators.graphs import radius_neighbors_graph as radius_neighbors_graph
+from .estimators.imputation import KNNImputer as KNNImputer
 from .estimators.outliers import LocalOutlierFactor as LocalOutlierFactor
 from .estimators.reexports import NearestCentroid as NearestCentroid
 from .estimators.reexports import NeighborhoodComponentsAnalysis as NeighborhoodComponentsAnalysis

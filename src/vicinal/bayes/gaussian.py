@@ -13,8 +13,7 @@ from vicinal.bayes.covariance import fit_normals
 from vicinal.bayes.decision import DECISION_PARAMETERS, BayesClassifier, log_of, rival_classes
 from vicinal.bayes.low_rank import LowRankNormals
 from vicinal.bayes.normals import checked_parameters, for_each_class, given_normals, require_matrices
-from vicinal.estimators.options import check_choice, documented, keep_arguments, validated
-from vicinal.estimators.options import checked_sample_weight
+from vicinal.estimators.options import check_choice, checked_sample_weight, documented, keep_arguments, validated
 from vicinal.index.validation import unwrapped
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import check_n_jobs, single_threaded_blas

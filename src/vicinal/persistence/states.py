@@ -174,6 +174,11 @@ def _complete_outliers(model: Any) -> None:
     model._population = resolve_name("vicinal.estimators.neighbor_means:Population")(model._index)
 
 
+def _complete_imputer(model: Any) -> None:
+    _require(model._index.metric == "nan_euclidean" and isinstance(model._index.data, np.ndarray), "index has no gaps")
+    model._count_donors()
+
+
 def _complete_selector(model: Any) -> None:
     model._adopt(model.best_estimator_)
 
@@ -219,6 +224,7 @@ OUTLIERS = {
 TREE = {"index": Field("_index", of_type(Index)), "sample_weight": Field("sample_weight", anything)}
 A_WEIGHTED_TREE = having(_index=index("rows", "columns"), sample_weight=optional(floats("rows")))
 KERNEL_DENSITY = {**INPUT, "tree": Field("tree_", A_WEIGHTED_TREE), "bandwidth": Field("bandwidth_", number)}
+IMPUTER = {**INPUT, "index": Field("_index", index("rows", "columns"))}
 CLUSTERS = {
     **INPUT,
     "labels": Field("labels_", integers("rows")),
@@ -360,6 +366,7 @@ STATES: dict[str, State] = {
     "outlier factor": EstimatorState(":LocalOutlierFactor", OUTLIERS, _complete_outliers),
     "kernel density": EstimatorState(":KernelDensity", KERNEL_DENSITY),
     "dbscan": EstimatorState(":DBSCAN", CLUSTERS),
+    "imputer": EstimatorState(":KNNImputer", IMPUTER, _complete_imputer),
     "explanation": State(":Explanation", _plain("rows", "labels", "distances", "shares")),
     "gaussian classifier": EstimatorState(":GaussianBayesClassifier", GAUSSIAN, _complete_gaussian),
     "normals": State(".bayes.normals:Normals", NORMALS),

@@ -4,9 +4,11 @@ from vicinal.metrics.base import Metric
 from vicinal.metrics.boolean import Boolean
 from vicinal.metrics.norms import Chebyshev, Euclidean, Manhattan
 from vicinal.metrics.products import InnerProduct
+from vicinal.metrics.unfiltered import NanEuclidean
 from vicinal.search.scan.filters.base import Filter
 from vicinal.search.scan.filters.bits import BitCounts
 from vicinal.search.scan.filters.differences import BytePeaks, ByteSums
+from vicinal.search.scan.filters.missing import KnownSquares
 from vicinal.search.scan.filters.products import ByteProducts, InnerProducts
 
 _FILTERS: dict[type, type[Filter]] = {
@@ -15,6 +17,7 @@ _FILTERS: dict[type, type[Filter]] = {
     Manhattan: ByteSums,
     Chebyshev: BytePeaks,
     Boolean: BitCounts,
+    NanEuclidean: KnownSquares,
 }
 
 

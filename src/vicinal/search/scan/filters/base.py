@@ -91,6 +91,17 @@ class Filter:
     def keys(self, total: Vector, row_terms: Pointer, query_terms: Pointer, queries: Pointer) -> Vector:
         raise NotImplementedError
 
+    def score_tile(self, tile: "TileWords", words: int, row_terms: Pointer, query_terms: Pointer) -> Vector:
+        total = self.start(query_terms, tile.queries)
+        if self.sums_in_runs():
+            for run in range(run_starts(words) // RUN_WORDS):
+                sums = self.start_run(tile.query_words(run_starts(words) + run))
+                sums = tile.add(self, sums, run * RUN_WORDS, minimum((run + 1) * RUN_WORDS, words))
+                total = total + self.end_run(sums)
+        else:
+            total = tile.add(self, total, 0, words)
+        return self.keys(total, row_terms, query_terms, tile.queries)
+
 
 @record
 class Codes:
@@ -112,18 +123,21 @@ def query_stride(words: int) -> int:
 
 
 @record
-class _TileWords:
+class TileWords:
     rows: Pointer
     encoded: Pointer
     queries: Pointer
     stride: int
+
+    def row_words(self, word: int) -> Vector:
+        return load(self.rows + word * KEY_LANES, TILE_ROWS)
 
     def query_words(self, word: int) -> Vector:
         return spread(self.encoded + word, self.queries, self.stride, TILE_ROWS, TILE_QUERIES)
 
     def add(self, filter: Filter, sums: Vector, start: int, stop: int) -> Vector:
         for word in range(start, stop):
-            sums = filter.add(sums, load(self.rows + word * KEY_LANES, TILE_ROWS), self.query_words(word))
+            sums = filter.add(sums, self.row_words(word), self.query_words(word))
         return sums
 
 
@@ -135,16 +149,8 @@ def score(
     for first in range(start, end, TILE_ROWS):
         block = first & -KEY_LANES
         row_terms = rows.terms + (block * ROW_TERMS + first - block)
-        tile = _TileWords(rows.words + (block * words + first - block), encoded.words, queries, query_stride(words))
-        total = filter.start(encoded.terms, queries)
-        if filter.sums_in_runs():
-            for run in range(run_starts(words) // RUN_WORDS):
-                sums = filter.start_run(tile.query_words(run_starts(words) + run))
-                sums = tile.add(filter, sums, run * RUN_WORDS, minimum((run + 1) * RUN_WORDS, words))
-                total = total + filter.end_run(sums)
-        else:
-            total = tile.add(filter, total, 0, words)
-        store_tile(keys + (first - start), SEGMENT_ROWS, filter.keys(total, row_terms, encoded.terms, queries))
+        tile = TileWords(rows.words + (block * words + first - block), encoded.words, queries, query_stride(words))
+        store_tile(keys + (first - start), SEGMENT_ROWS, filter.score_tile(tile, words, row_terms, encoded.terms))
 
 
 @inline
