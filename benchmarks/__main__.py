@@ -22,6 +22,7 @@ MODULES = {
     "changes": ["changes"],
     "metrics": ["dense_metrics", "set_metrics", "sparse_metrics", "pairwise"],
     "estimators": ["estimators", "choosing_k"],
+    "density": ["kernel_density", "dbscan", "imputer"],
     "bayes": ["bayes_error", "gaussian_models"],
     "bayes_models": ["bayes_models"],
     "wide": ["wide"],

@@ -49,11 +49,10 @@ def test_frames_indicators_and_files(random, tmp_path, keep, marker):
     X[::3, 1] = X[:, 2] = marker
     frame = pd.DataFrame(X, columns=list("abcd"))
     options = {"missing_values": marker, "add_indicator": True, "keep_empty_features": keep}
-    ours, theirs = (kind(**options).set_output(transform="pandas") for kind in (KNNImputer, sklearn.impute.KNNImputer))
-    vicinal.save(ours.fit(frame), tmp_path / "model")
-    pd.testing.assert_frame_equal(
-        vicinal.load(tmp_path / "model").transform(frame), theirs.fit_transform(frame), atol=1e-6
-    )
+    vicinal.save(KNNImputer(**options).set_output(transform="pandas").fit(frame), tmp_path / "model")
+    filled = vicinal.load(tmp_path / "model").transform(frame)
+    assert list(filled) == [*("abcd" if keep else "abd"), "missingindicator_b", "missingindicator_c"]
+    assert_allclose(filled.to_numpy(), sklearn.impute.KNNImputer(**options).fit_transform(X), atol=1e-6, strict=True)
 
 
 def test_filling_in_place_leaves_the_donors_alone(random):

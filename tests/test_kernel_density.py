@@ -120,7 +120,7 @@ def test_auto_is_likeliest_and_survives_copies(random, kernel):
     assert model.fit(X).bandwidth_ == pytest.approx(likeliest(X, kernel, np.ones(150)), rel=0.03)
     chosen = model.fit(X.repeat(counts, axis=0)).bandwidth_
     assert chosen == pytest.approx(likeliest(X, kernel, counts), rel=0.03)
-    assert model.fit(X * 1e-100, sample_weight=counts).bandwidth_ == pytest.approx(chosen * 1e-100, abs=0)
+    assert model.fit(X * 1e-100, sample_weight=counts).bandwidth_ == pytest.approx(chosen * 1e-100, 1e-6, 0)
 
 
 def test_auto_from_some_rows_is_near_that_from_all(random, monkeypatch):

@@ -154,9 +154,9 @@ def test_upgraded_models_clone_and_refit(released, random):
 def test_every_public_estimator_can_be_saved_unfitted(path):
     own = [getattr(vicinal, name) for name in vicinal.__all__]
     models = [kind() for kind in own if hasattr(kind, "get_params") and kind.__module__.startswith("vicinal")]
-    assert [(type(again), again.get_params()) for again in restored(models, path)] == [
-        (type(model), model.get_params()) for model in models
-    ]
+    for model, again in zip(models, restored(models, path), strict=True):
+        assert type(again) is type(model)
+        np.testing.assert_equal(again.get_params(), model.get_params())  # to which NaN equals NaN
 
 
 def test_a_state_holds_all_of_an_objects_attributes(random, path):
