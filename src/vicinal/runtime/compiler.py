@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from numba.core import compiler
+from numba.core import compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import CPUDispatcher, CPUTarget, cpu_target
 
 from vicinal.runtime.cache import KernelCache
@@ -14,6 +15,25 @@ from vicinal.runtime.resources import without_garbage_collection
 from vicinal.runtime.target import TIER, settings_for
 
 OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _Pipeline(compiler.CompilerBase):
+    """Only the passes that plain code needs: it has no closures, comprehensions, `with` or references to release."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        manager = PassManager("vicinal")
+        manager.add_pass(untyped_passes.TranslateByteCode)
+        manager.add_pass(untyped_passes.FixupArgs)
+        manager.add_pass(untyped_passes.IRProcessing)
+        if not self.state.flags.no_rewrites:
+            manager.add_pass(untyped_passes.GenericRewrites)
+        manager.add_pass(untyped_passes.ReconstructSSA)
+        manager.add_pass(typed_passes.NopythonTypeInference)
+        manager.add_pass(typed_passes.PreLowerStripPhis)
+        manager.add_pass(typed_passes.NativeLowering)
+        manager.add_pass(typed_passes.NoPythonBackend)
+        manager.finalize()
+        return [manager]
 
 
 class _Library(JITCodeLibrary):
@@ -81,12 +101,15 @@ class Kernel(CPUDispatcher):
     targetdescr = _Target("cpu")
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, targetoptions={**OPTIONS, "nogil": True})
+        super().__init__(function, targetoptions={**OPTIONS, "nogil": True}, pipeline_class=_Pipeline)
         self._cache = KernelCache(function)
 
     def compile(self, signature: Any) -> Any:
         with global_compiler_lock, without_garbage_collection(), self._cache.turn():
             return super().compile(signature)
+
+    def is_stored(self, signature: Any) -> bool:
+        return bool(self._cache.holds(signature))
 
     def get_call_template(self, *_: Any) -> Any:
         raise TypeError(f"The kernel {self.__name__} is for Python to call. Kernels call what is @inline")
@@ -100,7 +123,7 @@ def compile_fragment(function: Callable[..., Any], arguments: tuple[Any, ...], i
     flags.no_compile = True
     context = target_context()
     library = _Fragment(context.codegen(), function.__qualname__)
-    return compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+    return _Pipeline(cpu_target.typing_context, context, library, arguments, None, flags, {}).compile_extra(function)
 
 
 def call_fragment(context: Any, builder: Any, fragment: Any, values: Any) -> Any:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from vicinal.metrics.base import Metric
+from vicinal.metrics.norms import Euclidean
 from vicinal.metrics.pairs import BLOCK
 from vicinal.runtime.arrays import Array, aligned_empty, for_kernels, frozen, read_only
 from vicinal.runtime.jit import changed, inline, kernel
@@ -83,7 +84,8 @@ def build_tree(space: Metric, kind: type[Boxes | Balls], rows: Array, leaf_size:
     order = np.arange(blocks * BLOCK, dtype=np.int32)
     order[count:] = -1
     leaves = Leaves(np.empty((0, width, BLOCK), points.dtype), order, count, depth)
-    tree = Tree(space, kind.empty(depth, width, node_dtype(points.dtype)), leaves)
+    building_space = Euclidean() if kind is Boxes else space  # boxes use none, so one kernel builds them for all
+    tree = Tree(building_space, kind.empty(depth, width, node_dtype(points.dtype)), leaves)
 
     threads = thread_count(n_jobs, count * depth * (1 + width / 8))
     tasks = max(threads, count * width // TASK_VALUES, 8 if count > MANY_ROWS else 1)
@@ -95,4 +97,4 @@ def build_tree(space: Metric, kind: type[Boxes | Balls], rows: Array, leaf_size:
     tree = changed(tree, leaves=changed(leaves, blocks=filled))
     subtrees = range(2**shared_levels, 2 ** (shared_levels + 1))
     run(partial(_build_task, tree, points, shared_levels, depth), subtrees, threads, ignore)
-    return changed(tree, shape=frozen(tree.shape), leaves=frozen(tree.leaves))
+    return Tree(space, frozen(tree.shape), frozen(tree.leaves))
