@@ -6,6 +6,7 @@ that has cost as much as arranging them would. No job then takes more than about
 
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -15,6 +16,8 @@ import numpy as np
 from vicinal.index.formats import BitRows, RowFormat, is_stored_form, stored_dtype
 from vicinal.metrics.base import Metric
 from vicinal.metrics.boolean import Boolean
+from vicinal.metrics.norms import Euclidean, Manhattan
+from vicinal.metrics.products import InnerProduct
 from vicinal.metrics.sparse import SparseMetric
 from vicinal.metrics.unfiltered import Function, Precomputed
 from vicinal.runtime.arrays import Array, own_copy, read_only
@@ -41,6 +44,9 @@ TOO_FEW_TO_PROBE = 1000
 WIDEST_TREE = 256  # columns
 PROBES = 32
 PROBE_K = 10
+SHIPPED_SPACES = Euclidean, Manhattan, InnerProduct  # a package carries the kernels that search in them
+WORTH_COMPILING = 1e8  # nanoseconds. Compiling takes far longer, but only once, and every process loses this again
+_LOST_IN_SPACE: dict[type, float] = defaultdict(float)  # by all of this process's direct searches
 
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 SMALLEST_LIMIT = 10**6
@@ -152,6 +158,11 @@ class Plan:
         # A tree holds a copy of the rows, which only a narrow table can afford if it is mapped.
         return "brute" if count <= TOO_FEW_TO_PROBE or width > WIDEST_TREE or self.frugal else "auto"
 
+    def is_worth_compiling(self) -> bool:
+        """A small job under a rare metric is over long before a tree or a scan would have been compiled for it."""
+        space = type(self.metric.space)
+        return space in SHIPPED_SPACES or self.algorithm != "auto" or _LOST_IN_SPACE[space] > WORTH_COMPILING
+
     def build_cost(self, count: int) -> float:
         width = self.format.stored_width
         algorithm = self.algorithm_for(count)
@@ -244,8 +255,10 @@ class Deferred(Search):
     def search(self, job: Job) -> None:
         plan = self._plan
         if plan is not None:
-            self._lost += max(0, self._direct_work(plan, job) - job.count * plan.query_cost(self.size))
-            if self._lost > plan.build_cost(self.size):
+            lost = max(0, self._direct_work(plan, job) - job.count * plan.query_cost(self.size))
+            self._lost += lost
+            _LOST_IN_SPACE[type(self.metric.space)] += lost
+            if self._lost > plan.build_cost(self.size) and plan.is_worth_compiling():
                 self.arranged(job.n_jobs)
         self.current.search(job)
 
