@@ -17,7 +17,7 @@ soak: .venv/test
 
 # With the common kernels for every kind of processor on this platform.
 wheel:
-	VICINAL_ALL_TIERS=1 $(PYTHON) -m pip wheel --verbose --no-deps --wheel-dir dist .
+	VICINAL_TIERS=all $(PYTHON) -m pip wheel --verbose --no-deps --wheel-dir dist .
 
 # For example: make bench DATA=~/data SUITES="scan kd_tree"
 bench: .venv/bench

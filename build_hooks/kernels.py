@@ -1,4 +1,4 @@
-"""Compiles the common kernels into a wheel: for this processor, or for every tier if VICINAL_ALL_TIERS is 1."""
+"""Compiles the common kernels into a wheel: for this processor, unless VICINAL_TIERS is "all" or "none"."""
 
 import os
 import subprocess
@@ -31,16 +31,21 @@ def _warn(message: str) -> None:
 class KernelsHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._cache = TemporaryDirectory()  # lasts until the wheel is written
-        if version == "editable":  # any edit would outdate the kernels
+        tiers = os.environ.get("VICINAL_TIERS", "")
+        if tiers not in ("", "all", "none"):
+            raise ValueError(f"VICINAL_TIERS must be all, none or unset, not {tiers!r}")
+        if version == "editable" or tiers == "none":  # any edit would outdate the kernels
             return
-        all_tiers = os.environ.get("VICINAL_ALL_TIERS") == "1"
+        all_tiers = tiers == "all"
         command = [sys.executable, "-B", "-c", SCRIPT.format(all_tiers=all_tiers)]
         settings = os.environ | {"NUMBA_CACHE_DIR": self._cache.name}
         # An install works without kernels. A wheel that is made to be handed out must have them.
         if subprocess.run(command, cwd=self.root, env=settings, check=all_tiers).returncode:
             _warn(FAILED)
             return
-        build_data["force_include"][str(Path(self._cache.name, "vicinal"))] = "vicinal/compiled"
+        for path in sorted(Path(self._cache.name).glob("vicinal/*/*")):
+            if path.suffix != ".lock":
+                build_data["force_include"][str(path)] = f"vicinal/compiled/{path.parent.name}/{path.name}"
         build_data["pure_python"] = False
         build_data["infer_tag"] = True
         if all_tiers:  # it is installed elsewhere, and later

@@ -320,7 +320,7 @@ def test_many_classes_take_no_matrix_each(kind, random, peak_megabytes):
 
 @pytest.mark.parametrize("kind", KINDS[:2])
 def test_far_more_columns_than_rows(kind, random, peak_megabytes, monkeypatch):
-    monkeypatch.setattr(resources, "_available_bytes", lambda: 10**9)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 10**9)
     y = np.arange(60) % 2
     X = np.c_[random.normal(size=(60, 10_000)), y]
     model = GaussianBayesClassifier(kind).fit(X[:40], y[:40])
@@ -334,6 +334,6 @@ def test_far_more_columns_than_rows(kind, random, peak_megabytes, monkeypatch):
 
 
 def test_matrices_that_cannot_fit_are_refused(monkeypatch):
-    monkeypatch.setattr(resources, "_available_bytes", lambda: 10**8)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 10**8)
     with pytest.raises(MemoryError, match=r"12 matrices of 2,000 × 2,000 need 0.4 GB.*diagonal"):
         GaussianBayesClassifier().fit(np.broadcast_to(0.0, (5000, 2000)), np.arange(5000) % 2)

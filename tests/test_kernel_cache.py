@@ -68,6 +68,17 @@ def test_a_terminal_is_told_once(run_python, tmp_path):
     assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path)).count("Vicinal is compiling") == 1
 
 
+def test_a_notebook_is_told_once_for_all_its_workers(run_python, tmp_path):
+    script = f"import joblib; joblib.Parallel(2)(joblib.delayed(exec)({CALL!r}, {{}}) for _ in range(2))"
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path), JPY_PARENT_PID="1").count("Vicinal is compiling") == 1
+
+
+def test_a_terminal_is_told_of_an_unwritable_cache_folder(run_python, tmp_path):
+    (tmp_path / "file").touch()
+    script = "import sys; sys.stderr.isatty = lambda: True" + CALL
+    assert "Set NUMBA_CACHE_DIR" in run_python(script, NUMBA_CACHE_DIR=str(tmp_path / "file"))
+
+
 @pytest.mark.skipif("avx2" not in [tier.name for tier in TIERS], reason="these are x86 tiers")
 @pytest.mark.parametrize(
     ("features", "name"),

@@ -51,7 +51,7 @@ def test_the_tightest_group_decides(tmp_path, version, own, groups, expected):
     join(tmp_path, version, own)
     for path, sizes in groups.items():
         write_group(tmp_path, version, path, *sizes)
-    assert resources._available_bytes() == expected * MB
+    assert resources.available_bytes() == expected * MB
 
 
 def test_a_limit_above_the_groups_that_are_shown(tmp_path):
@@ -62,4 +62,4 @@ def test_a_limit_above_the_groups_that_are_shown(tmp_path):
 
 
 def test_a_system_without_groups():
-    assert resources._available_bytes() == 8000 * MB
+    assert resources.available_bytes() == 8000 * MB

@@ -78,7 +78,7 @@ def test_bad_options_name_the_cause(call, message):
 
 
 def test_results_too_large_are_refused(monkeypatch):
-    monkeypatch.setattr("vicinal.runtime.resources._available_bytes", lambda: 10**8)
+    monkeypatch.setattr("vicinal.runtime.resources.available_bytes", lambda: 10**8)
     index = Index(np.arange(5000.0)[:, None])
     with pytest.raises(MemoryError, match=r"24,995,000 neighbours need 0\.4 GB"):
         index.query_radius(None, np.inf)

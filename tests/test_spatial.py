@@ -89,7 +89,7 @@ def test_single_queries_from_many_threads(random):
 
 
 def test_too_many_pairs_are_refused(random, monkeypatch):
-    monkeypatch.setattr(resources, "_available_bytes", lambda: 10**8)
+    monkeypatch.setattr(resources, "available_bytes", lambda: 10**8)
     with pytest.raises(MemoryError, match="Lower the radius"):
         KDTree(random.random((300_000, 2))).query_pairs(2, output_type="ndarray")
 

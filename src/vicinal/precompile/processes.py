@@ -4,27 +4,43 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing import get_context, parent_process
 from typing import TypeVar
 
 import joblib
+
+from vicinal.runtime.resources import available_bytes
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 MOST_PROCESSES = 8  # more would mostly wait for each other's kernels
+PROCESS_BYTES = 10**9
+
+
+def _end_with_parent() -> None:
+    """Or a worker would wait for ever for its next task, once the parent has been killed."""
+    parent = parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 def _start(settings: dict[str, str]) -> None:
     os.environ.update(settings)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, and without a traceback
     sys.stderr = io.StringIO()  # the advice to compile ahead has been taken. Errors go to the parent
+    threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
 def in_processes(work: Callable[[Task], Result], tasks: Sequence[Task], settings: dict[str, str]) -> list[Result]:
     """Apply `work` to each task, in new processes that have the settings in their environment."""
-    count = min(joblib.cpu_count(), MOST_PROCESSES)
-    with ProcessPoolExecutor(count, get_context("spawn"), _start, (settings,)) as pool:
-        return list(pool.map(work, tasks))
+    count = max(1, min(joblib.cpu_count(), MOST_PROCESSES, available_bytes() // PROCESS_BYTES))
+    try:
+        with ProcessPoolExecutor(count, get_context("spawn"), _start, (settings,)) as pool:
+            return list(pool.map(work, tasks))
+    except BrokenExecutor:
+        raise OSError("A compiling process was killed, perhaps for lack of memory") from None

@@ -1,6 +1,5 @@
 """Filling the cache with the kernels of some jobs, for this processor or for every instruction tier."""
 
-import tempfile
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -25,27 +24,23 @@ def variants_in_use() -> list[Variant]:
     return [Variant(each.__module__, each.__name__, signature) for each in KERNELS for signature in each.signatures]
 
 
+def _compile(variant: Variant) -> None:
+    kernel = getattr(import_module(variant.module), variant.name)
+    kernel.compile(variant.signature)
+    if not kernel.is_stored(variant.signature):
+        raise OSError(f"Cannot keep kernels in {user_folder()}. Set NUMBA_CACHE_DIR to a folder that can be written")
+
+
 def _run(job: Job) -> list[Variant]:
     job()
-    return variants_in_use()
-
-
-def _compile(variant: Variant) -> None:
-    getattr(import_module(variant.module), variant.name).compile(variant.signature)
-
-
-def _check_cache() -> None:
-    try:
-        user_folder().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=user_folder()).close()
-    except OSError as error:
-        advice = "Set NUMBA_CACHE_DIR to a folder that can be written"
-        raise OSError(f"Cannot keep kernels in {user_folder()}: {error.strerror}. {advice}") from None
+    variants = variants_in_use()
+    for variant in variants:
+        _compile(variant)  # only to check that it was stored
+    return variants
 
 
 def compile_jobs(jobs: Sequence[Job], all_tiers: bool) -> None:
     """Runs the jobs. For other tiers their kernels are only compiled, as this processor may be unable to run them."""
-    _check_cache()
     used = in_processes(_run, jobs, {})
     variants = list(dict.fromkeys(variant for some in used for variant in some))
     for tier in TIERS:

@@ -127,6 +127,10 @@ class KernelCache(NullCache):
         digest = hashlib.sha256(f"{signature} {modules}".encode()).hexdigest()
         return f"{self._function.__name__.strip('_')}-{digest[:20]}"
 
+    def holds(self, signature: Any) -> bool:
+        name = self._file_name(signature)
+        return name is not None and any((folder / name).exists() for folder in (shipped_folder(), user_folder()))
+
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Surrounds loading, or compiling and saving."""

@@ -49,7 +49,7 @@ def _headroom(folder: Path, layout: _Layout) -> int:
     return limit - usage + sum(counts.get(name, 0) for name in layout.reclaimable)
 
 
-def _available_bytes() -> int:
+def available_bytes() -> int:
     import psutil  # slow to import, and small results never ask
 
     available = int(psutil.virtual_memory().available)  # which takes no account of a container's limit
@@ -67,7 +67,7 @@ def _in_words(size: int) -> str:
 def require_memory(size: int, things: str, count: int, advice: str) -> None:
     if size <= ALWAYS_FITS:
         return
-    available = _available_bytes()
+    available = available_bytes()
     if size > available:
         raise MemoryError(
             f"{count:,} {things} need {_in_words(size)}, but {_in_words(available)} are available. {advice}"
