@@ -28,6 +28,7 @@ MODULES = {
     "wide": ["wide"],
     "cliffs": ["cliffs", "few_queries", "graph"],
     "commands": ["commands"],
+    "startup": ["install", "startup", "tiers"],
     "large": ["mapped", "growth", "cluster"],
     "gpu": ["gpu"],
 }

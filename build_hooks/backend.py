@@ -1,5 +1,6 @@
 """Hatchling, with what it takes to compile kernels. Its own settings would make an editable install fetch that too."""
 
+import os
 import sysconfig
 import tomllib
 from importlib.metadata import distributions
@@ -28,7 +29,9 @@ def _same_compiler(numba: Requirement) -> list[str]:
 
 
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:  # type: ignore[no-redef]
+    own = build.get_requires_for_build_wheel(config_settings)
+    if os.environ.get("VICINAL_TIERS") == "none":
+        return own
     listed = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     needed = {each.name: each for each in map(Requirement, listed) if each.name in FOR_THE_JOBS}
-    own = build.get_requires_for_build_wheel(config_settings)
     return [*own, *map(str, needed.values()), *_same_compiler(needed["numba"])]

@@ -62,6 +62,13 @@ def estimators(X):
                     getattr(model, method)(X[:40])
 
 
+def unlabelled(X):
+    for rows in X, X.round():  # which makes copies of narrow rows
+        vicinal.KernelDensity().fit(rows).score_samples(rows)
+        vicinal.DBSCAN(X.shape[1] ** 0.5).fit(rows)
+        vicinal.KNNImputer().fit_transform(np.where(rows > 1, np.nan, rows))
+
+
 def texts():
     X = sparse.random_array((200, 300), density=0.05, format="csr", dtype="float32", rng=RANDOM)
     for metric in "euclidean", "manhattan", "cosine":
@@ -94,6 +101,7 @@ def check():
             searches(X)
             trees(X)
             estimators(X)
+            unlabelled(X)
     vicinal.KNeighborsClassifier().fit(RANDOM.integers(256, size=(1500, 300), dtype="uint8"), [0, 1] * 750).predict(
         None
     )

@@ -150,10 +150,32 @@ def _votes() -> None:
     vicinal.KNeighborsRegressor().fit(X, y).predict(X)
 
 
+def _densities(dtype: str) -> None:
+    X = _rows(FEW_ROWS, 3, dtype)
+    for algorithm in "brute", "kd_tree":
+        vicinal.KernelDensity(algorithm=algorithm).fit(X).score_samples(X)
+
+
+def _clusters(dtype: str) -> None:
+    X = _rows(2 * FEW_ROWS, 3, dtype)
+    for algorithm in "brute", "kd_tree":
+        vicinal.DBSCAN(0.2, algorithm=algorithm).fit(X)
+    vicinal.DBSCAN(0.2, metric="precomputed").fit(vicinal.pairwise_distances(X))
+
+
+def _imputation(dtype: str) -> None:
+    for count in FEW_ROWS, ROWS:
+        X = _rows(count, 4 * WIDTH, dtype)
+        X[::2, 0] = np.nan
+        vicinal.KNNImputer().fit(X).transform(X[:2])
+        vicinal.KNNImputer().fit_transform(X)
+
+
 def common_jobs() -> list[Job]:
     """The longest come first, so that processes that share them finish together."""
     jobs = [job for metric in (*COMMON_METRICS, "inner_product") for job in search_jobs(metric, COMMON_DTYPES)]
-    jobs += [partial(job, dtype) for job in (_ball_tree, _spatial) for dtype in COMMON_DTYPES]
+    for job in _ball_tree, _spatial, _densities, _clusters, _imputation:
+        jobs += [partial(job, dtype) for dtype in COMMON_DTYPES]
     jobs += search_jobs("seuclidean", ["float64"])  # for the Bayes error
     jobs += [partial(_search, "euclidean", "uint8", "brute"), partial(_direct, "euclidean", "uint8")]  # for images
     return [*jobs, _precomputed, _symmetric_table, _votes]
