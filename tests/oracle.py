@@ -187,6 +187,20 @@ def check_graph_case(seed, metrics=("euclidean",)):
         check_collectors(random, index, None, table)
 
 
+def check_screen_case(seed, metrics=("euclidean",), **drawing):
+    """The float32 screen, kept on however few rows there are and however many pass."""
+    random = np.random.default_rng(seed)
+    X, Q = draw_data(random, **drawing)
+    if seed % 10 == 0:
+        X, Q = (np.tile(rows[:200], 40) for rows in (X, Q))
+    metric = str(random.choice(metrics))
+    with patch("vicinal.search.costs.screened", return_value=0), patch("vicinal.search.screen.FIRST_ROWS", 2**30):
+        index = vicinal.Index(X, metric, n_jobs=int(random.choice([1, 3])))
+        table = vicinal.pairwise_distances(Q, X, metric)
+        check_nearest(index, Q, min(len(X), int(random.choice([1, 3, 20]))), table)
+        check_radius(index, Q, np.sort(table)[:, min(len(X) - 1, 2)], table)
+
+
 def check_wide_scan(metric):
     """Rows that drive the filters' narrow sums to their ends, over several runs of words."""
     random = np.random.default_rng(0)

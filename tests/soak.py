@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from histories import KINDS, check_history
 from metric_cases import CASES, check_metric_case
-from oracle import check_euclidean_case, check_graph_case, check_spatial_case, instruction_sets
+from oracle import check_euclidean_case, check_graph_case, check_screen_case, check_spatial_case, instruction_sets
 
 DTYPES = np.float64, np.float32, np.uint8, np.float16, np.int8
 
@@ -28,6 +28,8 @@ def soak(first, last):
                 check_spatial_case(seed // 50)
             elif seed % 250 == 2:
                 check_graph_case(seed // 250, ["euclidean", "cityblock", "cosine", "ip", "jaccard"])
+            elif seed % 8 == 4:
+                check_screen_case(seed // 8, ["euclidean", "cosine", "ip"], dtypes=DTYPES)
             else:
                 check_euclidean_case(seed, dtypes=DTYPES)
         except Exception as error:

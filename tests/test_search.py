@@ -12,6 +12,7 @@ from oracle import (
     check_graph_case,
     check_nearest,
     check_radius,
+    check_screen_case,
     euclidean,
     instruction_sets,
 )
@@ -41,6 +42,16 @@ def test_the_scan_on_enough_rows_for_many_cells(random, kind):
     for k in 1, 10, 300:
         check_nearest(index, Q, k, expected)
     check_radius(index, Q, np.sort(expected, axis=1)[:, 20], expected)
+
+
+def test_the_screen():
+    for seed in range(400):
+        check_screen_case(seed, ["euclidean", "euclidean", "cosine", "ip"], dtypes=[np.float64])
+
+
+def test_a_screen_that_gives_up_half_way(random):
+    X = np.concatenate([3 + random.random((9000, 8)), np.eye(8)[random.integers(8, size=9000)]])
+    check_nearest(Index(X, n_jobs=1), np.zeros((12, 8)), 3, euclidean(np.zeros((12, 8)), X))
 
 
 def test_a_graph_whose_pairs_are_scored_once():

@@ -26,7 +26,7 @@ from vicinal.runtime.threads import Lock, ignore, split
 from vicinal.search import costs
 from vicinal.search.base import Block, Job, Search, as_queries
 from vicinal.search.collectors import Collector, Nearest
-from vicinal.search.direct import CallableSearch, DirectSearch, PrecomputedSearch
+from vicinal.search.direct import CallableSearch, DirectSearch, PrecomputedSearch, direct_work
 from vicinal.search.points import Points
 from vicinal.search.scan.filters import filter_for
 from vicinal.search.scan.gpu import DeviceScan, find_device
@@ -189,7 +189,7 @@ class Plan:
         fetched = kept * costs.fetching(width * 4) + search.size * costs.MASK_ROW
         apart = fetched + self.build_cost(kept) + job.count * self.query_cost(kept)
         if self.format.is_dense:
-            apart = min(apart, fetched + costs.direct(self.metric, kept, width, job.count))
+            apart = min(apart, fetched + direct_work(self.metric, kept, width, job))
         return apart < search.masked_work(job) and not (self.frugal and 8 * kept > search.size)
 
     def shards_within(self, table: Array, limit: int | None, n_jobs: int | None) -> tuple[Shard, ...]:
@@ -250,7 +250,7 @@ class Deferred(Search):
         return min(self._direct_work(plan, job), plan.build_cost(self.size) + job.count * plan.query_cost(self.size))
 
     def _direct_work(self, plan: Plan, job: Job) -> float:
-        return costs.direct(self.metric, self.size, plan.format.stored_width, job.count)
+        return direct_work(self.metric, self.size, plan.format.stored_width, job)
 
     def search(self, job: Job) -> None:
         plan = self._plan

@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike
 from vicinal.metrics.base import LARGEST_VALUE, Invalid, Metric
 from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import kernel
-from vicinal.runtime.memory import load_first
+from vicinal.runtime.memory import load, load_first
 from vicinal.runtime.pointers import pointer, read_ahead
-from vicinal.runtime.vectors import absolute, bits, widen
+from vicinal.runtime.vectors import absolute, bits
 
 MOST_COLUMNS = 2**23  # of dense rows: sums of bytes fit int32, and counts of bits fit float32
+LANES = 16
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 INEXACT = "float64 cannot hold it exactly. Subtract an offset, or accept the rounding with astype(float)"
 RowNumbers = range | Array  # what a block's rows are called in errors
 
@@ -148,11 +150,13 @@ def as_table(values: Any, name: str) -> Any:
 @kernel
 def all_in_range(block: Array) -> bool:
     values = pointer(block, 0)
-    good = 0xFFFF
-    for start in range(0, block.size, 16):
+    largest = LARGEST_VALUE if block.itemsize == 8 else LARGEST_FLOAT32
+    whole = block.size & -LANES
+    good = absolute(load_first(values + whole, LANES, block.size - whole)) <= largest
+    for start in range(0, whole, LANES):
         read_ahead(values + start)
-        good &= bits(absolute(widen(load_first(values + start, 16, block.size - start))) <= LARGEST_VALUE)
-    return good == 0xFFFF
+        good = good & (absolute(load(values + start, LANES)) <= largest)
+    return bits(good) == 2**LANES - 1
 
 
 def _invalid_values(values: Array, exact: Array, metric: Metric) -> Iterator[Invalid]:

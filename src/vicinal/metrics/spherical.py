@@ -87,7 +87,7 @@ class _Products(Products):
 
 
 @record
-class _Size(Peak):
+class LargestSize(Peak):
     stored: bool
 
     def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
@@ -126,7 +126,7 @@ def cosine_distance(xy: Vector, xx: Vector, yy: Vector) -> Vector:
 
 @subroutine
 def _rescaled_cosine(pair: Pair) -> Vector:
-    scaled = ChangedPair(pair, _Divide(_or_one(pair.total(_Size(True))), _or_one(pair.total(_Size(False)))))
+    scaled = ChangedPair(pair, _Divide(_or_one(pair.total(LargestSize(True))), _or_one(pair.total(LargestSize(False)))))
     xy, xx, yy = untile(scaled.total(_Products()))
     return cosine_distance(xy, xx, yy)
 

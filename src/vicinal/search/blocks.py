@@ -4,7 +4,7 @@ import numpy as np
 
 from vicinal.metrics.base import Metric
 from vicinal.metrics.pairs import BLOCK, TILE, BlockPair, Dot, Pair, RowPair, TilePair
-from vicinal.metrics.spherical import Correlation, Cosine, cosine_from_sums
+from vicinal.metrics.spherical import Correlation, Cosine, LargestSize, cosine_from_sums
 from vicinal.runtime.arrays import Array, aligned_empty, for_kernels, read_only
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.memory import load, store_first, store_tile
@@ -104,7 +104,10 @@ def _turn(rows: Array, blocks: Array) -> None:
 @kernel
 def _sum_squares(rows: Array, squares: Array) -> None:
     for row in range(len(rows)):
-        squares[row] = RowPair(pointer(rows, row), pointer(rows, row), rows.shape[1]).total(Dot())
+        pair = RowPair(pointer(rows, row), pointer(rows, row), rows.shape[1])
+        squares[row] = pair.total(Dot())
+        if squares[row] == 0 and pair.total(LargestSize(True)) == 0:
+            squares[row] = 1  # which gives a zero row the same distances, by the quick way
 
 
 @kernel

@@ -4,6 +4,7 @@ Work is counted and weighted by these, never timed, so the same calls always lea
 speed. They were measured on AMD Zen 5, held to each instruction set; those for Arm and the portable path are guesses.
 """
 
+import math
 from typing import NamedTuple
 
 from vicinal.metrics.base import Metric
@@ -14,15 +15,16 @@ class Rates(NamedTuple):
     filter_word: float  # four bytes of a row against a query's, in the scan's filter
     filter_key: float  # from their sum to a key, and looking at it
     float64: float  # all vector arithmetic in float64, relative to AVX-512
+    float32: float  # and multiply-adds in float32
 
 
 RATES = {
-    "AVX-512 VNNI": Rates(0.008, 0.048, 1),
-    "AVX-512": Rates(0.02, 0.048, 1),
-    "AVX-VNNI": Rates(0.018, 0.1, 1.5),
-    "AVX2": Rates(0.034, 0.1, 1.5),
-    "NEON dot product": Rates(0.04, 0.25, 2.5),
-    "portable": Rates(0.25, 0.25, 3),
+    "AVX-512 VNNI": Rates(0.008, 0.048, 1, 1),
+    "AVX-512": Rates(0.02, 0.048, 1, 1),
+    "AVX-VNNI": Rates(0.018, 0.1, 1.5, 2),
+    "AVX2": Rates(0.034, 0.1, 1.5, 2),
+    "NEON dot product": Rates(0.04, 0.25, 2.5, 4),
+    "portable": Rates(0.25, 0.25, 3, 6),
 }[INSTRUCTIONS]
 
 FILTER_WORD = RATES.filter_word
@@ -35,6 +37,8 @@ LATE_ROW = 30.0  # noting a pair, and handing it to a row that has been searched
 PYTHON_CALL = 2000.0  # of a metric function
 SHARD_CALL = 30_000.0  # searching one more shard, and merging its answer
 DIRECT_CALL = 10_000.0  # beyond what a call on a tree takes
+SCREEN_CALL = 15_000.0
+LONE_ROW = 30.0  # handing one row to a collector
 MASK_ROW = 0.2  # listing the rows that a mask keeps
 SPARSE_ENTRY = 2.0  # adding one product to a row's sum
 SPARSE_ROW = 0.125  # looking at that sum
@@ -96,7 +100,13 @@ def fetching(row_bytes: int) -> float:
     return 5 + MEMORY_BYTE * row_bytes
 
 
-def direct(metric: Metric, rows: int, width: int, queries: int) -> float:
-    """A whole job with nothing built: row by row, or in tiles."""
-    for_each_row = min(queries * row_pair(metric, width), turning(width) + queries * block_pair(metric, width))
-    return DIRECT_CALL + rows * for_each_row
+def unscreened(metric: Metric, rows: int, width: int, queries: int) -> float:
+    """Measuring every row: one by one, or in tiles."""
+    return rows * min(queries * row_pair(metric, width), turning(width) + queries * block_pair(metric, width))
+
+
+def screened(metric: Metric, rows: int, width: int, queries: int, wanted: int) -> float:
+    """The same through the screen. A bound that tightens as the rows go by lets a logarithm of them pass."""
+    for_each_row = 3 + 0.08 * width + -(-queries // 16) * (1 + 0.14 * RATES.float32 * width)
+    passing = min(rows, 1.3 * wanted * math.log(3 + rows / wanted))
+    return SCREEN_CALL + rows * for_each_row + queries * (width + passing * (LONE_ROW + row_pair(metric, width)))

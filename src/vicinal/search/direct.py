@@ -1,6 +1,6 @@
-"""Searching by looking at every distance: for a few queries or a few rows, and where no filter helps."""
+"""Searching by looking at every row: for a few queries or a few rows, and where no filter helps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +15,19 @@ from vicinal.runtime.pointers import Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, split
 from vicinal.runtime.vectors import bits, full, lane_numbers, maximum, minimum, smallest_lane, where
 from vicinal.search import costs
-from vicinal.search.base import WORKSPACE_BYTES, Block, Search, as_queries
+from vicinal.search.base import WORKSPACE_BYTES, Block, Job, Search, as_queries
 from vicinal.search.blocks import Blocks
 from vicinal.search.candidates import LANES, Candidates
-from vicinal.search.collectors import Collector
+from vicinal.search.collectors import ALL, Collector
 from vicinal.search.inbox import STEP, Inboxes, close_all, inbox_bytes, open_all
 from vicinal.search.points import Formula, Points, formula_for
+from vicinal.search.screen import HOPELESS, Screen, screen_kind
 
 TABLE_ROWS = 1024  # the most in one table of distances
 TABLE_BYTES = 2**20  # a table stays in the second-level cache, and so do its rows
+TYPICAL_ROWS = 5  # whose median the screen takes for its origin
+USUAL_NEIGHBOURS = 10  # within a radius
+VERY_WIDE = 4096  # columns, from which many queries would crowd the cache
 SWEEP_BYTES = 2**14  # rows that stay in the first-level cache while all queries pass
 
 
@@ -71,6 +75,26 @@ def _sweep(formula: Formula, inboxes: Inboxes, queries: Array, start: int, stop:
             inboxes.take(query, some, count, False)
 
 
+def _spans(rows: range, largest: int) -> list[slice]:
+    return [slice(rows.start + span.start, rows.start + span.stop) for span in split(len(rows), largest, 1)]
+
+
+def _usually_wanted(collector: Collector) -> int:
+    return collector.wanted() if collector.wanted() < ALL else USUAL_NEIGHBOURS
+
+
+def _screened_work(metric: Metric, rows: int, width: int, queries: int, collector: Collector) -> float:
+    if screen_kind(metric) is None:
+        return np.inf
+    return costs.screened(metric, rows, width, queries, _usually_wanted(collector))
+
+
+def direct_work(metric: Metric, rows: int, width: int, job: Job) -> float:
+    """The nanoseconds of a whole job with nothing built."""
+    shape = metric, rows, width, job.count
+    return costs.DIRECT_CALL + min(costs.unscreened(*shape), _screened_work(*shape, job.collector))
+
+
 class _FromTables(Search):
     """Collects from tables of distances: dense ones, or the entries of CSR arrays."""
 
@@ -78,10 +102,6 @@ class _FromTables(Search):
         self.metric = metric
         self.points = points
         self.size = len(points)
-
-    def tables(self, block: Block) -> Iterator[tuple[int, Any]]:
-        """Each table, after the number of its first row."""
-        raise NotImplementedError
 
     def rows(self, chosen: slice | Array) -> Any:
         return self.points[chosen]
@@ -100,9 +120,13 @@ class _FromTables(Search):
         return count * self.cost(block.collector)
 
     def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
+        raise NotImplementedError
+
+    def _collect(self, block: Block, inboxes: Inboxes, bounds: Array, tables: Iterable[tuple[int, Any]]) -> None:
+        """Each table comes after the number of its first row."""
         only_lowest = block.collector.wanted() == 1 and not block.selector.hides_any()
         spans = np.zeros((len(bounds), 3), np.int64)
-        for first_row, table in self.tables(block):
+        for first_row, table in tables:
             if isinstance(table, np.ndarray):
                 spans[:, 0] = np.arange(0, table.size, table.shape[1])
                 spans[:, 2] = table.shape[1]
@@ -116,7 +140,7 @@ class _FromTables(Search):
 
 
 class DirectSearch(_FromTables):
-    """Measures the rows where they lie: one by one for a few queries, and otherwise in tiles. Nothing is built."""
+    """Measures the rows where they lie: those that pass the screen, or else all, one by one or in tiles."""
 
     fewest_for_a_thread = 16
 
@@ -126,7 +150,7 @@ class DirectSearch(_FromTables):
         self._row_cost = costs.row_pair(metric, width)
         self._tiled_cost = costs.block_pair(metric, width)
         self._table_rows = min(self.size, TABLE_ROWS, max(LANES, TABLE_BYTES // (8 * width) & -LANES))
-        self.largest_block = max(128, TABLE_BYTES // (8 * (self._table_rows + width)))
+        self.largest_block = max(128 if width < VERY_WIDE else 32, TABLE_BYTES // (8 * (self._table_rows + width)))
 
     def cost(self, collector: Collector) -> float:
         return self.size * self._tiled_cost + costs.KEPT_NEIGHBOUR * collector.capacity()
@@ -150,28 +174,49 @@ class DirectSearch(_FromTables):
     def _only_blocks(self) -> Blocks:
         return Blocks(self.metric, self.points[:], 1)
 
-    def _spans(self, block: Block, largest: int) -> list[slice]:
-        return split(self.size, largest, block.shares)[block.share :: block.shares]
+    def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
+        count = len(bounds)
+        width = self.points.width
+        rows = range(self.size * block.share // block.shares, self.size * (block.share + 1) // block.shares)
+        shape = self.metric, len(rows), width, count
+        if _screened_work(*shape, block.collector) < costs.unscreened(*shape):
+            rows = self._screen(block, inboxes, bounds, rows)
+        if costs.turning(width) < count * (self._row_cost - self._tiled_cost) and len(rows) * count > TABLE_ROWS:
+            return self._collect(block, inboxes, bounds, self._tables(block, rows))
+        for span in _spans(rows, self._rows_at_once(count)):
+            _sweep(
+                self._formula,
+                inboxes,
+                read_only(block.queries),
+                span.start,
+                span.stop,
+                self.points.array.itemsize * width,
+            )
+            block.report(0)
 
-    def tables(self, block: Block) -> Iterator[tuple[int, Array]]:
-        for span in self._spans(block, self._table_rows):
+    def _rows_at_once(self, queries: int) -> int:
+        return int(LONGEST_TASK / 4 / queries / self._row_cost)
+
+    def _screen(self, block: Block, inboxes: Inboxes, bounds: Array, rows: range) -> range:
+        """Returns the rows that are left, if it does not rule enough out."""
+        kind = screen_kind(self.metric)
+        assert kind is not None
+        typical = self.points[np.arange(TYPICAL_ROWS) * self.size // TYPICAL_ROWS]
+        screen = Screen.of(kind, self._formula, inboxes, block.queries, bounds, typical)
+        for span in _spans(rows, HOPELESS * self._rows_at_once(len(bounds))):
+            stop = screen.search(self.points, span, _usually_wanted(block.collector))
+            block.report(0)
+            if stop < span.stop:
+                return range(stop, rows.stop)
+        return range(0)
+
+    def _tables(self, block: Block, rows: range) -> Iterator[tuple[int, Array]]:
+        for span in _spans(rows, self._table_rows):
             is_all = span.stop - span.start == self.size
             blocks = self._only_blocks if is_all else Blocks(self.metric, self.points[span], 1)
             table = np.empty((len(block.queries), span.stop - span.start))
             blocks.fill_table(block.queries, table)
             yield span.start, table
-
-    def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
-        count = len(bounds)
-        if (
-            costs.turning(self.points.width) < count * (self._row_cost - self._tiled_cost)
-            and self.size * count > TABLE_ROWS
-        ):
-            return super()._fill(block, inboxes, bounds)
-        row_bytes = self.points.array.itemsize * self.points.width
-        for span in self._spans(block, int(LONGEST_TASK / 4 / count / self._row_cost)):
-            _sweep(self._formula, inboxes, read_only(block.queries), span.start, span.stop, row_bytes)
-            block.report(0)
 
 
 class CallableSearch(_FromTables):
@@ -186,8 +231,8 @@ class CallableSearch(_FromTables):
     def query_bytes(self, collector: Collector) -> int:
         return inbox_bytes(collector) + 32 * self.size
 
-    def tables(self, block: Block) -> Iterator[tuple[int, Array]]:
-        yield 0, self.metric.table(block.queries, as_queries(self.points[:]))
+    def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
+        self._collect(block, inboxes, bounds, [(0, self.metric.table(block.queries, as_queries(self.points[:])))])
 
     def fill_table(self, queries: Any, table: Array, first_row: int) -> None:
         table[:] = self.metric.table(queries, as_queries(self.points[:]))
@@ -205,5 +250,5 @@ class PrecomputedSearch(_FromTables):
     def block_size(self, collector: Collector, workspace: int) -> int:
         return min(super().block_size(collector, workspace), max(64, TABLE_BYTES // (8 * self.size)))
 
-    def tables(self, block: Block) -> Iterator[tuple[int, Any]]:
-        yield 0, block.queries
+    def _fill(self, block: Block, inboxes: Inboxes, bounds: Array) -> None:
+        self._collect(block, inboxes, bounds, [(0, block.queries)])

@@ -39,6 +39,10 @@ class Points:
             return self.array[chosen]
         return self.array.take(chosen, 0)  # several times quicker than indexing
 
+    def picked(self) -> Array:
+        """The picks as kernels read them: none stand for all rows."""
+        return np.empty(0, np.int64) if self.picks is None else self.picks.astype(np.int64, copy=False)
+
     def some(self, chosen: Array) -> "Points":
         return Points(self.array, chosen if self.picks is None else self.picks[chosen])
 
@@ -83,6 +87,4 @@ class _Formula:
 
 
 def formula_for(metric: Metric, points: Points) -> Formula:
-    array = read_only(for_kernels(points.array))
-    picks = np.empty(0, np.int64) if points.picks is None else points.picks.astype(np.int64, copy=False)
-    return implement(Formula, _Formula(metric, array, picks))
+    return implement(Formula, _Formula(metric, read_only(for_kernels(points.array)), points.picked()))

@@ -21,7 +21,7 @@ from vicinal.runtime.vectors import minimum
 from vicinal.search import costs
 from vicinal.search.base import Block, Search
 from vicinal.search.candidates import Candidates
-from vicinal.search.collectors import ALL, Collector
+from vicinal.search.collectors import Collector
 from vicinal.search.points import Points, formula_for
 from vicinal.search.scan.filters.base import AXES, SEGMENT_ROWS
 from vicinal.search.scan.filters.products import UNDERFLOW, ByteLimits, ByteProducts, quantise
@@ -206,9 +206,7 @@ class DeviceScan(Search):
         codes = torch.nn.functional.pad(codes, (0, 0, 0, -count % FEWEST_QUERIES))
         host = _Host(self._device, count, thread_count(self._n_jobs, count * costs.DEVICE_QUERY))
         for span in split(count, count, host.threads):
-            lists = Shortlists.empty(
-                self._filter, self._formula, self._points, block.some(span), self._error + error, ALL
-            )
+            lists = Shortlists.empty(self._filter, self._formula, self._points, block.some(span), self._error + error)
             host.add(span.start, lists)
         cutoffs = host.cutoffs()
         widest = max(GROUP, self._tile_bytes // (4 * len(codes) + self._code_bytes) & -GROUP)

@@ -36,7 +36,6 @@ from vicinal.search.scan.filters.base import KEY_LANES, SEGMENT_ROWS, Filter, la
 SMALLEST_BATCH = 32
 FEW_WANTED = 11  # so few that 16 minima give a good first bound
 SUBNORMAL = 2.0**-1000  # covers distances so small that their rounding is no longer relative
-HOPELESS = 3  # if one in so many rows passes the filter, measuring all of them in tiles is quicker
 # `_gather` sums up a segment in one word, with a bit for each vector of each block.
 MOST_BLOCKS = 16
 EVERY_16TH_BIT = 0x0001_0001_0001_0001
@@ -75,7 +74,8 @@ class Shortlists:
     slack: float  # the most that rounding in the embedding has moved a row and a query apart
     wanted: int  # by the collector
     to_try: int  # rows, among which that many are likely to be visible
-    patience: int  # rows measured, after which a query may be given up
+    patience: int  # rows measured, after which a query is given up
+    hopeless: float  # if it has measured more than this share of the rows scored
     limits: Array  # for each query: its bound, and the same as a reach and as the filter's cutoff
     counts: Array
     listed: CandidateLists
@@ -83,7 +83,7 @@ class Shortlists:
 
     @staticmethod
     def empty(
-        filter: Filter, formula: Formula, points: Points, block: Block, slack: float, patience: int
+        filter: Filter, formula: Formula, points: Points, block: Block, slack: float, hopeless: float = np.inf
     ) -> "Shortlists":
         count = len(block.queries)
         size = shortlist_size(block.collector, points)
@@ -91,8 +91,9 @@ class Shortlists:
         to_try = math.ceil(wanted / block.selector.share()) + 1 if block.selector.hides_any() else wanted
         state = np.full((count, 3), np.inf), np.zeros((count, 4), np.int64)
         lists = CandidateLists.empty(count, size), CandidateLists.empty(2, size + SEGMENT_ROWS)
-        queries = read_only(block.queries)
-        return Shortlists(filter, formula, block.inboxes(), queries, slack, wanted, to_try, patience, *state, *lists)
+        patience = int(min(hopeless, 1) * len(points) / 4) + 4 * block.collector.capacity() * (wanted < ALL) + 256
+        settings = slack, wanted, to_try, patience, hopeless
+        return Shortlists(filter, formula, block.inboxes(), read_only(block.queries), *settings, *state, *lists)
 
     def open(self) -> None:
         """A bound that is there already is a guess."""
@@ -213,7 +214,7 @@ def _thin_out(lists: Shortlists, query: int, fresh: int, leave: int) -> int:
     listed.copy(waiting, count)
     counts[LISTED] = count
     counts[MEASURED] += measured
-    if leave and counts[MEASURED] > lists.patience and HOPELESS * counts[MEASURED] > counts[SCORED]:
+    if leave and counts[MEASURED] > lists.patience and counts[MEASURED] > lists.hopeless * counts[SCORED]:
         lists.set_bound(query, -np.inf)
         counts[LISTED] = 0
         counts[GIVEN_UP] = True

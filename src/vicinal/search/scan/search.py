@@ -20,6 +20,7 @@ from vicinal.search.scan.filters.base import SEGMENT_ROWS, TILE_QUERIES, Filter
 from vicinal.search.scan.graph import FEWEST_WAVES, MOST_WAVES, NO_OUTBOX, Graph
 from vicinal.search.scan.rerank import BOUND, GIVEN_UP, MEASURED, SCORED, Shortlists, shortlist_bytes, shortlist_size
 from vicinal.search.scan.traversal import ScanBatch, traverse
+from vicinal.search.screen import screen_kind
 
 FEWEST_FOR_A_PILOT = 16  # neighbours
 PROBES = 24
@@ -127,14 +128,17 @@ class Scan(Search):
         block.report(len(points))
         return work
 
+    def _hopeless(self, block: Block) -> float:
+        """If more than this share of the rows pass the filter, a direct search is quicker."""
+        if block.shares > 1:  # a share of the segments is no share of the rows, so nothing else can take it over
+            return np.inf
+        can_screen = screen_kind(self.metric) is not None and block.collector.wanted() < ALL
+        return 1 / 12 if can_screen else 1 / 3
+
     def _pass(
         self, cells: Cells, block: Block, points: Array, slack: float, guesses: Array | None, graph: Graph | None = None
     ) -> tuple[Shortlists, float]:
-        # A share of the segments is no share of the rows, so nothing else can take it over.
-        patience = self.size // 16 + 4 * block.collector.capacity() * (block.collector.wanted() < ALL) + 256
-        lists = Shortlists.empty(
-            self.filter, self._formula, self.points, block, slack, ALL if block.shares > 1 else patience
-        )
+        lists = Shortlists.empty(self.filter, self._formula, self.points, block, slack, self._hopeless(block))
         if guesses is not None:
             lists.limits[:, BOUND] = guesses
         count, width = points.shape
