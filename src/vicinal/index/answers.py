@@ -14,7 +14,7 @@ from vicinal.runtime.threads import split
 from vicinal.search.base import Job
 from vicinal.search.collectors import NEIGHBOUR_BYTES, NO_RADII, NO_ROW, NO_WEIGHTS, Count, Nearest
 from vicinal.search.histogram import Bins, Histogram
-from vicinal.search.merging import as_array
+from vicinal.search.merging import as_array, held_counts
 from vicinal.search.radius import CHANGED, Found, search_radius
 
 BLOCK_NEIGHBOURS = 2**20
@@ -82,7 +82,7 @@ def nearest_within(job: Job, k: int, radii: Array) -> Found:
         found = Nearest.empty(block.stop - block.start, k, radii[block])
         job.some(block).fill(found)
         is_found = found.rows != NO_ROW
-        counts.append(is_found.sum(axis=1))
+        counts.append(held_counts(found.rows))
         distances.append(found.distances[is_found])
         rows.append(found.rows[is_found])
         total += len(rows[-1])

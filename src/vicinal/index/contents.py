@@ -175,7 +175,7 @@ class Contents:
         held = [len(shard.numbers) for shard in loose]
         live = self.size if not self.fixed else sum(held)
         lost = sum(map(self.plan.query_cost, held)) - self.plan.query_cost(live)
-        self.waste += queries * lost + (len(loose) - 1) * costs.SHARD_CALL
+        self.waste += queries * lost + (len(loose) - 1) * (costs.SHARD_CALL + queries * costs.SHARD_QUERY)
         return self.waste > 2 * self.plan.build_cost(live)
 
     # Searching:

@@ -59,6 +59,7 @@ class Collector:
 
     keeps_notes: Any = False
     takes_late_rows: Any = False
+    can_renumber: Any = False
 
     # In kernels:
 
@@ -97,6 +98,14 @@ class Collector:
     def blank(self, queries: slice, numbers: Numbers) -> Self:
         """An empty collector like this one, for some of its queries and some of the rows."""
         raise NotImplementedError
+
+    def renumber(self, queries: slice, numbers: Numbers) -> None:
+        """If it `can_renumber`, a part of the rows may fill it with no blank. This then gives them their numbers."""
+        raise NotImplementedError
+
+    def sequel(self, queries: slice, numbers: Numbers) -> Self:
+        """A blank for a collector that is filled already, which may spare it rows that would lose in the merge."""
+        return self.blank(queries, numbers)
 
     def merge(self, queries: slice, other: Self, numbers: Numbers) -> None:
         """Add what a blank one has collected from other rows."""
@@ -146,7 +155,7 @@ class Nearest(Collector):
     rows: Array
     k: int
     radii: Array
-    takes_late_rows = True
+    takes_late_rows = can_renumber = True
 
     @staticmethod
     def empty(queries: int, k: int, radii: Array = NO_RADII, ties: int = 0) -> "Nearest":
@@ -198,6 +207,14 @@ class Nearest(Collector):
 
     def blank(self, queries: slice, numbers: Numbers) -> "Nearest":
         return Nearest.empty(queries.stop - queries.start, self.k, self.radii[queries], self.capacity() - self.k)
+
+    def renumber(self, queries: slice, numbers: Numbers) -> None:
+        rows = self.rows[queries]
+        np.copyto(rows, renumbered(rows, numbers), where=rows != NO_ROW)
+
+    def sequel(self, queries: slice, numbers: Numbers) -> "Nearest":
+        bounds = np.minimum(self.distances[queries, self.k - 1], self.radii[queries] if len(self.radii) else np.inf)
+        return changed(self.blank(queries, numbers), radii=bounds)
 
     def merge(self, queries: slice, other: "Nearest", numbers: Numbers) -> None:
         held = table_as_lists(self.distances[queries], self.rows[queries])

@@ -36,6 +36,7 @@ KEPT_NEIGHBOUR = 25.0  # sorting and writing it
 LATE_ROW = 30.0  # noting a pair, and handing it to a row that has been searched already
 PYTHON_CALL = 2000.0  # of a metric function
 SHARD_CALL = 30_000.0  # searching one more shard, and merging its answer
+SHARD_QUERY = 400.0  # the same for each query
 DIRECT_CALL = 10_000.0  # beyond what a call on a tree takes
 SCREEN_CALL = 15_000.0
 LONE_ROW = 30.0  # handing one row to a collector

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from vicinal.runtime.arrays import Array
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.pointers import pointer
 from vicinal.runtime.vectors import minimum
@@ -70,11 +70,27 @@ def merge_into(held: Lists, capacities: Array, found: Lists, by_row: bool) -> No
                 rows[place] = row
 
 
+@kernel
+def _count_held(rows: Array, counts: Array) -> None:
+    for query in range(len(rows)):
+        held = rows.shape[1]
+        while held and pointer(rows, query)[held - 1] < 0:
+            held -= 1
+        counts[query] = held
+
+
+def held_counts(rows: Array) -> Array:
+    """For a table whose lines are padded with the row −1."""
+    counts = np.empty(len(rows), np.int64)
+    _count_held(read_only(rows), counts)
+    return counts
+
+
 def table_as_lists(distances: Array, rows: Array, numbers: Numbers | None = None) -> Lists:
     """From tables in which the row −1 is padding."""
     count, width = rows.shape
     named = rows if numbers is None else renumbered(rows, numbers)
-    return Lists(np.arange(0, count * width, width), (rows >= 0).sum(axis=1), distances.ravel(), named.ravel())
+    return Lists(np.arange(0, count * width, width), held_counts(rows), distances.ravel(), named.ravel())
 
 
 def merged_lists(parts: Sequence[Lists]) -> Lists:

@@ -70,6 +70,10 @@ class Scan(Search):
         survivors = collector.capacity() + 10
         return self.size * costs.scan_row(self._words) + survivors * costs.scan_survivor(self.points.width)
 
+    def masked_work(self, job: Job) -> float:
+        """For a few queries, reading the codes sets the pace."""
+        return max(super().masked_work(job), costs.MEMORY_BYTE * self.cells.words.nbytes)
+
     def longest_step(self, collector: Collector) -> float:
         """A segment may leave nothing but survivors, and so fill a query's shortlist."""
         segment = self.cells.starts[1]

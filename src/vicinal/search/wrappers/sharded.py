@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from vicinal.runtime.arrays import Array
-from vicinal.runtime.threads import ignore, split
+from vicinal.runtime.threads import ignore, map_blocks, split
 from vicinal.search.base import Job, NoRows, Search
 from vicinal.search.merging import Numbers
 
@@ -29,31 +30,40 @@ class Shard:
             selector = selector.only(self.live)
         self.search.search(replace(job, selector=selector))
 
+    def answer_first(self, job: Job) -> None:
+        """Fill the job's collector with the true row numbers, if it can renumber them or they are the shard's own."""
+        self.answer(job)
+        if not self.keeps_numbers:
+            map_blocks(partial(job.collector.renumber, numbers=self.numbers), job.count, _query_bytes(job), job.n_jobs)
+
 
 def _bytes_of(value: Any) -> int:
     return sum(map(_bytes_of, value)) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
+
+
+def _query_bytes(job: Job) -> int:
+    return _bytes_of(job.collector) // max(job.count, 1) + 64
 
 
 def search_shards(shards: Sequence[Shard], job: Job) -> None:
     """The queries are reported as done in step with the rows."""
     if not shards:
         return NoRows().search(job)
-    if len(shards) == 1 and shards[0].keeps_numbers:
-        return shards[0].answer(job)
+    first = int(shards[0].keeps_numbers or job.collector.can_renumber)  # that one needs no merging
+    if len(shards) == first:
+        return shards[0].answer_first(job)
     report = job.report
     job = replace(job, report=ignore)
     sizes = [0, *accumulate(len(shard.numbers) for shard in shards)]
-    first = int(shards[0].keeps_numbers)  # that one needs no merging
     if first:
-        shards[0].answer(job)
+        shards[0].answer_first(job)
     else:
         NoRows().search(job)
-    query_bytes = _bytes_of(job.collector) // max(job.count, 1) + 64
-    for batch in split(job.count, job.workspace // (4 * query_bytes), 1):
+    for batch in split(job.count, job.workspace // (4 * _query_bytes(job)), 1):
         count = batch.stop - batch.start
         report(count * sizes[first] // sizes[-1])
         for place in range(first, len(shards)):
-            part = job.collector.blank(batch, shards[place].numbers)
+            part = job.collector.sequel(batch, shards[place].numbers)
             shards[place].answer(replace(job.some(batch), collector=part, workspace=job.workspace // 2))
             job.collector.merge(batch, part, shards[place].numbers)
             report(count * sizes[place + 1] // sizes[-1] - count * sizes[place] // sizes[-1])
