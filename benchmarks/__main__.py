@@ -2,19 +2,18 @@
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
-from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info
 
+import vicinal
 from benchmarks.harness import MISSING, Options, Table
+from benchmarks.pages import write_section, write_summary
 from vicinal.runtime.target import HAS_AVX512, INSTRUCTIONS
 
-RESULTS = Path(__file__).parent / "results"
 MODULES = {
     "scan": ["scan", "footprint"],
     "trees": ["kd_tree", "ball_tree", "radius", "auto", "tree_details"],
@@ -59,19 +58,9 @@ def run_here(suite, arguments):
         return
     pools = {f"{pool['internal_api']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool}
     missing = f" Missing: {', '.join(sorted(MISSING))}." if MISSING else ""
-    conditions = f"Run on {os.cpu_count()} cores; BLAS: {', '.join(sorted(pools))}.{missing}"
-    write(suite, "\n\n".join([*map(str, tables), conditions]))
-
-
-def write(suite, text):
-    processor = f"{get_host_cpu_name()}, {INSTRUCTIONS}"
-    page = RESULTS / (re.sub(r"\W+", "-", processor.lower()) + ".md")
-    held = page.read_text("utf-8") if page.exists() else ""
-    sections = dict(re.findall(r"(?ms)^## (\w+)\n\n(.*?)\n*(?=^## |\Z)", held)) | {suite: text}
-    head = f"# {processor}\n\nWritten by `make bench`. The method is in [Performance](../../docs/performance.md)."
-    body = [f"## {name}\n\n{sections[name]}" for name in SUITES if name in sections]
-    RESULTS.mkdir(exist_ok=True)
-    page.write_text("\n\n".join([head, *body]) + "\n", "utf-8")
+    conditions = f"Vicinal {vicinal.__version__}, on {os.cpu_count()} cores; BLAS: {', '.join(sorted(pools))}.{missing}"
+    write_section(suite, "\n\n".join([*map(str, tables), conditions]), SUITES)
+    write_summary()
 
 
 def main():

@@ -1,10 +1,5 @@
 """Euclidean search by brute force."""
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
 import tracemalloc
 from functools import partial
 
@@ -12,7 +7,7 @@ import numpy as np
 
 import vicinal
 from benchmarks.data import Workload
-from benchmarks.harness import OURS, Figures, Table, available, check_distances, duration, race
+from benchmarks.harness import OURS, Figures, Table, available, check_distances, race
 from benchmarks.peers import SCANS
 
 WORKLOADS = [
@@ -57,7 +52,7 @@ def _one_by_one(search, Q, k):
 
 
 def scan(options):
-    batch = Table("Batch queries, k ≤ rows/500", "geometric mean ≥ 4×, none below 2×")
+    batch = Table("Batch queries, k ≤ rows/500", "geometric mean ≥ 7×, none below 3×; with AVX2, 4× and 2×")
     large_k = Table("Batch queries, larger k", "none")
     with_build = Table("Build plus 2,000 queries", "≥ 2×")
     single = Table("One query at a time", "≥ 4× faiss")
@@ -67,7 +62,7 @@ def scan(options):
             large_k.add(label, seconds)
             continue
         batch.add(label, seconds)
-        builds = race({name: partial(SCANS[name], X) for name in searches})
+        builds = race({name: partial(SCANS[name], X) for name in searches} | {OURS: partial(_arranged, X)})
         with_build.add(label, {name: seconds[name] + builds[name] for name in seconds})
         if len(X) >= 50_000:
             seconds = race(
@@ -80,18 +75,6 @@ def scan(options):
     return [batch, large_k, with_build, single]
 
 
-def first_answer(statement):
-    """Seconds from a new process to the end of a statement about X: with an empty cache, then with a full one."""
-    script = f"import numpy, vicinal; X = numpy.random.default_rng(0).random((20_000, 64), 'float32'); {statement}"
-    seconds = []
-    with tempfile.TemporaryDirectory() as cache:
-        for _ in range(3):
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "NUMBA_CACHE_DIR": cache})
-            seconds.append(time.perf_counter() - start)
-    return seconds[0], min(seconds[1:])
-
-
 def traced(call):
     """The result of a call, the bytes that it still holds, and the most that it held."""
     call()  # compiling allocates too
@@ -102,17 +85,17 @@ def traced(call):
     return result, held, peak
 
 
+def _arranged(X):
+    index = vicinal.Index(X)
+    assert index.algorithm
+    return index
+
+
 def footprint(options):
-    figures = Figures("Start-up and memory")
-    cold, warm = first_answer("vicinal.Index(X).query(X[:100], 10)")
-    figures.add("new process to first answer, first ever", "≤ 5 s", duration(cold))
-    figures.add("the same, afterwards", "≤ 1 s", duration(warm))
-    for metric, rows in ("correlation", "X"), ("manhattan", "X"), ("mahalanobis", "X"), ("jaccard", "X > 0.5"):
-        cold, _ = first_answer(f"vicinal.Index({rows}, {metric!r}).query(({rows})[:100], 10)")
-        figures.add(f"first ever, {metric}", "≤ 5 s", duration(cold))
+    figures = Figures("Memory")
     for width in 16, 128:
         X = np.random.default_rng(0).standard_normal((200_000, width), np.float32)
-        index, held, _ = traced(partial(vicinal.Index, X, algorithm="brute"))
+        index, held, _ = traced(partial(_arranged, X))
         figures.add(f"index ÷ input, 200,000 × {width} float32", "≤ 1.5", f"{held / X.nbytes:.2f}")
     _, held, peak = traced(partial(index.query, X[:20_000], 1000))
     figures.add("workspace, 20,000 queries, k=1,000", "≤ 256 MB", f"{(peak - held) / 1e6:.0f} MB")

@@ -28,6 +28,8 @@ WORKLOADS = [
     tree("surface", 200_000, 6, k=1),
     tree("surface", 100_000, 3, queries=2_000, far=True),
     tree("uniform", 100_000, 2, k=1, queries=20_000, far=True),
+    tree("globe", 200_000, 2, k=1),
+    tree("globe", 200_000, 2, k=3),
     tree("LiDAR, scan order", k=1, queries=260_000),
     tree("LiDAR, scan order", queries=260_000),
     tree("LiDAR, shuffled", queries=260_000),
@@ -55,7 +57,7 @@ AUTO_WORKLOADS = [
 
 
 def kd_tree(options):
-    batch = Table("kd-tree: batch queries", "geometric mean ≥ 3×, none below 1.5×")
+    batch = Table("kd-tree: batch queries", "geometric mean ≥ 5×, none below 2×")
     build = Table("kd-tree: build", "≥ 1×")
     for workload, label, X, Q in options.each(WORKLOADS):
         builders = {name: builder for name, builder in KD_TREES.items() if len(X) <= 1e6 or name != "scikit-learn"}

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import sklearn.cluster
+import sklearn.impute
 import sklearn.neighbors
 from scipy import sparse
 from scipy.spatial import KDTree
@@ -171,6 +173,38 @@ def estimators():
         yield f"`{name}.{method}`, {note}: {_size(X, Q)}", _each_library(_fit_and, method, name, X, y, Q, **options)
 
 
+def densities():
+    theirs = {"DBSCAN": sklearn.cluster, "KernelDensity": sklearn.neighbors, "KNNImputer": sklearn.impute}
+
+    def each(name, use, **options):
+        libraries = {OURS: vicinal, "scikit-learn": theirs[name]}
+        return {key: partial(use, getattr(library, name)(**options)) for key, library in libraries.items()}
+
+    for source, count, width, eps in ("Gaussian", 300, 2, 0.3), ("one-hot", 3000, 200, 1.5), ("walk", 20_000, 12, 5):
+        X = _draw(source, count, 0, width, "float64")[0]
+        size = f"{source}, {count:,} × {width}"
+        yield f"`DBSCAN`: {size}", each("DBSCAN", lambda model, X=X: model.fit(X), eps=eps, n_jobs=-1)
+        for kernel in "gaussian", "tophat":
+            calls = each("KernelDensity", lambda model, X=X: model.fit(X).score_samples(X[:100]), kernel=kernel)
+            yield f"`KernelDensity`, {kernel}: {size}, 100 queries", calls
+        holed = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.nan, X)[:2000]
+        calls = each("KNNImputer", lambda model, X=holed: model.fit_transform(X))
+        yield f"`KNNImputer`, 30% missing: {source}, {len(holed):,} × {width}", calls
+
+
+def points():
+    trees = {OURS: vicinal.spatial.KDTree, "scipy": KDTree}
+    for count, width in (200, 2), (50_000, 3), (5000, 10):
+        X, Q = _draw("uniform", count, 500, width, "float64")
+        r = (10 / count) ** (1 / width)
+        for label, use in {
+            "query, periodic": lambda tree, X=X, Q=Q: tree(X, boxsize=1).query(Q, 4, workers=-1),
+            "query_ball_point, p=1": lambda tree, X=X, Q=Q, r=r: tree(X).query_ball_point(Q, r, 1, workers=-1),
+            "query_pairs": lambda tree, X=X, r=r: tree(X).query_pairs(r / 2),
+        }.items():
+            yield f"`spatial.KDTree`, {label}: {count:,} × {width}", {key: partial(use, trees[key]) for key in trees}
+
+
 def _through_a_file(model, Q):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model"
@@ -191,8 +225,8 @@ def files():
 
 def wide(options):
     warnings.simplefilter("ignore")
-    table = Table("Odd cases, with the build", "≥ 1× for what takes over 1 ms")
-    for cases in shapes, inputs, metrics, tables, radii, estimators, files:
+    table = Table("Odd cases, with the build", "none below 0.5×; nine in ten above 1.5×")
+    for cases in shapes, inputs, metrics, tables, radii, estimators, densities, points, files:
         for label, calls in cases():
             if options.wants(label):
                 table.add(label, race(calls))

@@ -8,6 +8,6 @@ import lazy_loader
 
 from vicinal.runtime import resources as _resources
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 __getattr__ = _resources.without_garbage_collection()(_load)  # which takes a third of the time to import Numba
