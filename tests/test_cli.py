@@ -39,7 +39,7 @@ def test_evaluate_prints_json_and_nothing_else():
     assert found["models"]["knn"]["accuracy"]["value"] == 1
 
 
-@pytest.mark.parametrize(("target", "pictures"), [("kind", 3), ("length", 4)])
+@pytest.mark.parametrize(("target", "pictures"), [("kind", 4), ("length", 4)])
 def test_text_stays_text_in_terminal_and_report(flowers, random, target, pictures):
     flowers.with_columns(pl.col("kind").replace("rose", MARKUP), pl.Series(MARKUP, random.random(60))).write_csv(
         "odd.csv"
@@ -81,6 +81,12 @@ def test_fit_then_predict(flowers):
     for name in "out.csv", "out.tsv", "out.parquet":
         assert run(f"predict m flowers.csv -o {name}").output == ""
         assert vicinal.Table(name).read()["prediction"].to_list() == flowers["kind"].to_list()
+
+
+def test_default_model_gives_intervals():
+    assert "Learned neighbours" in run("fit flowers.csv -t length -o m").stdout
+    printed = pl.read_csv(run("predict m flowers.csv --interval 0.9").stdout_bytes)
+    assert 0.85 < printed["length"].is_between(printed["prediction_low"], printed["prediction_high"]).mean() < 1
 
 
 def test_formulas_are_disarmed_and_other_cells_untouched():
@@ -147,6 +153,8 @@ def test_search_maps_arrays(random, monkeypatch):
         ("fit flowers.csv -t kind -o new --prior rose", "CLASS=SHARE"),
         ("fit flowers.csv -t kind -o new --cost rose=2", "TRUE:PREDICTED=COST"),
         ("predict flowers.csv flowers.csv", "Cannot load flowers.csv"),
+        ("predict flowers.model flowers.csv --interval 90", "such as 0.9"),
+        ("predict flowers.model flowers.csv --interval 0.9", "model of a number"),
         ("predict index flowers.csv", "not a model from 'vicinal fit'"),
         ("predict flowers.model flowers.csv -o flowers.model", "also an input"),
         ("predict flowers.model flowers.csv -o new.xlsx", ".csv, .tsv or .parquet"),

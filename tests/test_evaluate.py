@@ -24,10 +24,11 @@ def accuracy(found, model="knn"):
 def test_two_gaussians(random):
     y = np.arange(1000) % 2
     found = vicinal.evaluate(as_table(random.normal(size=(1000, 2)) + np.outer(y, [2, 0]), y), target="Y")
-    for model in "knn", "gaussian", "gaussian-shared", "gaussian-diagonal":
+    for model in "learned", "knn", "gaussian", "gaussian-shared", "gaussian-diagonal":
         assert accuracy(found, model).low < 1 - 0.1587 < accuracy(found, model).high + 0.01
     assert accuracy(found, "baseline").value == pytest.approx(0.5, abs=0.01)
     assert found.bayes_error.low < 0.1587 < found.bayes_error.high
+    assert all(share.low - 0.03 < claim < share.high + 0.03 for claim, share in found.models["learned"].calibration)
     assert found.confusion.sum(axis=1).tolist() == [500, 500]
     assert found.confusion[1, 1] / 500 == found.models[found.best].recall["1"].value
     assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["classes"] == {"0": 500, "1": 500}
@@ -86,9 +87,24 @@ def test_numeric_target(random):
     y = X[:, 0] ** 2 + random.normal(0, 0.1, 500)
     y[7], y[3] = 9, np.nan
     found = vicinal.evaluate(as_table(X, y), "y")
-    assert (found.best, found.rows, found.classes, found.bayes_error) == ("knn", 499, None, None)
+    assert (found.best, found.rows, found.classes, found.bayes_error) == ("learned", 499, None, None)
     assert found.models["knn"].scores["r2"].value > 0.75 > 0.1 > found.models["linear"].scores["r2"].value
     assert [each.row for each in found.suspects] == [8]
+    assert found.importances["x0"] > 0.9
+    np.testing.assert_array_equal(found.targets, np.delete(y, 3))
+
+
+@pytest.mark.parametrize("task", ["classes", "number"])
+def test_row_order_changes_no_finding(random, task):
+    X = random.normal(size=(120, 3)).round()
+    y = (X.sum(axis=1) + random.normal(size=120)).clip(-1, 1).round()
+    shops = random.choice([f"shop {number}" for number in range(40)] + [""] * 10, 120)
+    first, second = (
+        vicinal.evaluate(as_table(X[rows], y[rows], shop=shops[rows]), "y", task=task, groups="shop").to_dict()
+        for rows in (np.arange(120), random.permutation(120))
+    )
+    assert len(first.pop("suspects")) == len(second.pop("suspects"))
+    assert first == second
 
 
 @pytest.mark.parametrize("size", [1e200, 1e-200])
@@ -96,7 +112,9 @@ def test_numeric_target(random):
 def test_targets_of_any_size(random, size):
     X = random.normal(size=(60, 2))
     y = X.sum(axis=1) + random.normal(size=60)
+    y[5] = 40
     plain, scaled = (vicinal.evaluate(as_table(X, targets), "y") for targets in (y, size * y))
+    assert [each.row for each in scaled.suspects] == [each.row for each in plain.suspects] == [6]
     for name, result in plain.models.items():
         assert scaled.models[name].scores["rmse"].high / size == pytest.approx(result.scores["rmse"].high)
         assert scaled.models[name].scores["r2"].value == pytest.approx(result.scores["r2"].value)
@@ -166,7 +184,7 @@ def test_verdict_says_when_other_models_do_far_better(random):
 def test_models_that_would_not_fit_are_left_out(random):
     y = np.arange(40) % 2
     found = vicinal.evaluate(as_table(random.normal(size=(40, 600)) + y[:, None], y), "y")
-    assert list(found.models) == ["baseline", "knn", "gaussian-diagonal"]
+    assert list(found.models) == ["baseline", "learned", "knn", "gaussian-diagonal"]
     assert (accuracy(found).value, found.bayes_error, found.leak) == (1, None, None)
     assert "too few for the covariances of 600 features" in found.notes[0]
 

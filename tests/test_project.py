@@ -15,7 +15,7 @@ import vicinal
 
 ROOT, PACKAGE = Path(__file__).parent.parent, Path(vicinal.__file__).parent
 LAYERS = ["runtime", "metrics", "search", "index", "spatial", "estimators", "dask"]
-LAYERS += ["bayes", "plot", "tables", "persistence", "precompile", "cli", "__main__"]
+LAYERS += ["bayes", "learned", "plot", "tables", "persistence", "precompile", "cli", "__main__"]
 SOURCES = sorted(path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 import vicinal
 
 pytestmark = pytest.mark.filterwarnings("error::vicinal.TableWarning")
-MODELS = "knn", "gaussian", "gaussian-shared", "gaussian-diagonal", "baseline"
+MODELS = "learned", "knn", "gaussian", "gaussian-shared", "gaussian-diagonal", "baseline"
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,9 @@ def test_agrees_with_scikit_learn(people, target, priors):
         yes, no = (
             (theirs == name).sum(axis=1) / ((train[target] == name).sum() if priors else 1) for name in ("yes", "no")
         )
-        np.testing.assert_allclose(fitted.predict(test)["probability_yes"], yes / (yes + no), atol=1e-11)
+        expected = (1 - fitted.smoothing) * yes / (yes + no) + fitted.smoothing / 2
+        np.testing.assert_allclose(fitted.predict(test)["probability_yes"], expected, atol=1e-11)
+        assert 0.02 < fitted.smoothing < 0.3
 
 
 def test_linear_model_and_mean_can_be_fitted_and_saved(people, tmp_path):
@@ -73,12 +75,48 @@ def test_linear_model_and_mean_can_be_fitted_and_saved(people, tmp_path):
         np.testing.assert_allclose(vicinal.load(tmp_path / "model").predict(people)["prediction"], predictions, 1e-4)
 
 
-@pytest.mark.parametrize("options", [{"k": 40, "weights": "distance"}, {"model": "gaussian-shared"}])
+@pytest.mark.parametrize("options", [{}, {"k": 40, "weights": "distance"}, {"model": "gaussian-shared"}])
 def test_fit_says_when_a_class_is_never_predicted(random, options):
     table = dict(zip("abc", random.normal(size=(3, 300)), strict=True)) | {"y": ["bad"] * 15 + ["good"] * 285}
     (note,) = vicinal.fit_table(table, "y", **options).notes
     assert "never predicts 'bad'" in note and "--cost bad:good=10" in note
     assert vicinal.fit_table(table, "y", priors="equal", **options).notes == []
+
+
+@pytest.mark.parametrize("kind", ["learned", "knn", "gaussian"])
+def test_row_order_changes_no_prediction(people, kind):
+    coarse = people.with_columns(pl.col("income") // 5000, pl.col("age") // 5)
+    first, second = (
+        vicinal.fit_table(table, "buys", model=kind)
+        for table in (coarse, coarse.sample(fraction=1, shuffle=True, seed=1))
+    )
+    assert (first.description, first.notes, first.far) == (second.description, second.notes, second.far)
+    assert_frame_equal(first.predict(coarse), second.predict(coarse), check_exact=True)
+
+
+def test_intervals_and_shares(people, model):
+    fitted = vicinal.fit_table(people[:250], "age")
+    found = fitted.predict(people[250:], interval=0.8, explain=True)
+    assert found["age"].is_between(found["prediction_low"], found["prediction_high"]).mean() == pytest.approx(
+        0.8, abs=0.08
+    )
+    why = fitted.estimator.explain(
+        fitted.scaling.apply(
+            np.c_[
+                people[250:251].select(
+                    pl.col("buys") == "no",
+                    pl.col("buys").alias("b") == "yes",
+                    pl.col("home") == "owner",
+                    pl.col("home").alias("h") == "tenant",
+                    "income",
+                )
+            ]
+        )
+    )
+    assert found.select("neighbor_2", "neighbor_2_share").row(0) == (f"P{why.rows[0][1]}", why.shares[0][1])
+    for other in model, vicinal.fit_table(people, "age", k=5):
+        with pytest.raises(ValueError, match="Only a learned model of a number"):
+            other.predict(people, interval=0.9)
 
 
 def test_case_spaces_and_order_do_not_matter(people, model):

@@ -109,4 +109,4 @@ def test_the_bayes_estimate_is_the_same_in_any_order(random):
 def test_a_table_model_gives_the_share_of_a_sorted_table():
     table = {"kind": ["p"] * 100 + ["q"] * 100, "y": ["yes"] * 24 + ["no"] * 76 + ["yes"] * 60 + ["no"] * 40}
     predicted = vicinal.fit_table(table, "y", k=5).predict({"kind": ["p", "q"]})
-    assert_allclose(predicted["probability_yes"], [0.24, 0.6], atol=0.01)
+    assert_allclose(predicted["probability_yes"], [0.24, 0.6], atol=0.02)

@@ -36,6 +36,9 @@ from .index import Index as Index
 from .index import Neighborhoods as Neighborhoods
 from .index.pairwise import pairwise_distances as pairwise_distances
 from .index.validation import PackedBits as PackedBits
+from .learned.estimators import LearnedExplanation as LearnedExplanation
+from .learned.estimators import LearnedNeighborsClassifier as LearnedNeighborsClassifier
+from .learned.estimators import LearnedNeighborsRegressor as LearnedNeighborsRegressor
 from .persistence.files import load as load
 from .persistence.files import save as save
 from .tables.evaluation.evaluate import evaluate as evaluate

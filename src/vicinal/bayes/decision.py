@@ -79,21 +79,53 @@ def log_normalised(scores: Array) -> Array:
     return shifted.T
 
 
-class BayesClassifier(ClassifierMixin, BaseEstimator):
-    """Subclasses supply the class densities."""
-
-    def _log_densities(self, X: Array) -> Array:
-        raise NotImplementedError
+class BayesRule(ClassifierMixin):
+    """Posteriors and decisions, from a subclass's scores."""
 
     def _scores(self, X: Array) -> Array:
         """The log densities, give or take a term that all classes share."""
-        return self._log_densities(X)
+        raise NotImplementedError
+
+    def _with_priors(self, scores: Array) -> Array:
+        return log_normalised(scores + log_of(self.priors_))
 
     def _set_classes(self, classes: Array, sizes: Array) -> None:
         _check_order("priors", self.priors, classes.tolist())
         _check_order("costs", self.costs, classes.tolist())
         self.priors_, self.costs_ = checked_priors(self.priors, sizes), checked_costs(self.costs, len(classes))
         self.classes_ = classes
+
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """The log posteriors, which are not clipped however small they get."""
+        return self._with_priors(self._scores(self._queries(X)))
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """The posteriors, with a column for each of `classes_`. Costs do not change them."""
+        return np.exp(self.predict_log_proba(X))
+
+    def expected_costs(self, X: ArrayLike) -> Array:
+        """The expected cost of each decision, with a column for each of `classes_`."""
+        return self.predict_proba(X) @ (1 - np.eye(len(self.classes_)) if self.costs_ is None else self.costs_)
+
+    def risk(self, X: ArrayLike) -> Array:
+        """The expected cost of the best decision. Without `costs`, the probability that it is wrong."""
+        return self.expected_costs(X).min(axis=1)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The class of least expected cost. A tie goes to the first in `classes_`."""
+        check_is_fitted(self, "classes_")
+        losses = -self.predict_log_proba(X) if self.costs_ is None else self.expected_costs(X)
+        return self.classes_[losses.argmin(axis=1)]
+
+
+class BayesClassifier(BayesRule, BaseEstimator):
+    """Subclasses supply the class densities."""
+
+    def _log_densities(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def _scores(self, X: Array) -> Array:
+        return self._log_densities(X)
 
     def _queries(self, X: ArrayLike) -> Array:
         """Values are left for the densities to check, as they read them anyway."""
@@ -119,25 +151,3 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         first, second = self._pair(a, b)
         scores = self._scores(self._queries(X))
         return scores[:, first] - scores[:, second]
-
-    def predict_log_proba(self, X: ArrayLike) -> Array:
-        """The log posteriors, which are not clipped however small they get."""
-        return log_normalised(self._scores(self._queries(X)) + log_of(self.priors_))
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """The posteriors, with a column for each of `classes_`. Costs do not change them."""
-        return np.exp(self.predict_log_proba(X))
-
-    def expected_costs(self, X: ArrayLike) -> Array:
-        """The expected cost of each decision, with a column for each of `classes_`."""
-        return self.predict_proba(X) @ (1 - np.eye(len(self.classes_)) if self.costs_ is None else self.costs_)
-
-    def risk(self, X: ArrayLike) -> Array:
-        """The expected cost of the best decision. Without `costs`, the probability that it is wrong."""
-        return self.expected_costs(X).min(axis=1)
-
-    def predict(self, X: ArrayLike) -> Array:
-        """The class of least expected cost. A tie goes to the first in `classes_`."""
-        check_is_fitted(self, "classes_")
-        losses = -self.predict_log_proba(X) if self.costs_ is None else self.expected_costs(X)
-        return self.classes_[losses.argmin(axis=1)]

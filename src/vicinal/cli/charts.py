@@ -66,7 +66,7 @@ def _choice_of_k(evaluation: Evaluation, ax: Axes) -> None:
 
 def _map_of_rows(evaluation: Evaluation, ax: Axes) -> None:
     rows = _sample(evaluation.rows)
-    padded = np.c_[evaluation.features[rows], np.zeros(len(rows))]  # a lone column still makes a plane
+    padded = np.c_[evaluation.learned_space[rows], np.zeros(len(rows))]  # a lone column still makes a plane
     across, up = PCA(2, random_state=0).fit_transform(padded).T
     targets = evaluation.targets[rows]
     if not evaluation.classes:
@@ -81,7 +81,21 @@ def _map_of_rows(evaluation: Evaluation, ax: Axes) -> None:
             own = targets == position
             ax.scatter(across[own], up[own], s=12, linewidths=0, alpha=0.7, label=_label(names[position]))
         ax.legend(fontsize="small", markerscale=1.5)
-    ax.set(xlabel="first principal component", ylabel="second principal component")
+    ax.set(xlabel="first axis of the learned space", ylabel="second axis")
+
+
+def _calibration(evaluation: Evaluation, ax: Axes) -> None:
+    ax.plot([0, 1], [0, 1], color="0.3", linewidth=0.8)
+    for name, colour in zip(dict.fromkeys(["learned", evaluation.best]), ["C0", "C1"], strict=False):
+        claimed, shares = zip(*evaluation.models[name].calibration, strict=True)
+        ax.plot(claimed, [share.value for share in shares], "o-", color=colour, markersize=4, label=MODELS[name].title)
+        ax.vlines(claimed, [share.low for share in shares], [share.high for share in shares], color=colour, alpha=0.35)
+    names = list(evaluation.classes or [])
+    subject = _label(names[1]) if len(names) == 2 else " the likeliest class"
+    ax.set(xlabel=f"probability of{subject}", ylabel="how often it came true")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, fontsize="small", loc="upper left")
 
 
 def _predicted_against_true(evaluation: Evaluation, ax: Axes) -> None:
@@ -108,7 +122,12 @@ def charts(evaluation: Evaluation) -> Iterator[tuple[str, bytes]]:
     if found:
         caption += ["The band is an estimate of the best that any classifier could reach.", *found.cautions]
     yield " ".join(caption), _svg(_models, evaluation)
-    yield "The choice of k, the metric and the weights.", _svg(_choice_of_k, evaluation)
-    yield "The rows, along the two directions in which they vary most.", _svg(_map_of_rows, evaluation)
-    if not evaluation.classes:
+    yield "Plain k-NN: the choice of k, the metric and the weights.", _svg(_choice_of_k, evaluation)
+    yield "The rows in the learned space, along its two principal axes.", _svg(_map_of_rows, evaluation)
+    if evaluation.classes:
+        yield (
+            "Calibration, with 95% intervals: on the diagonal, probabilities mean what they say.",
+            _svg(_calibration, evaluation),
+        )
+    else:
         yield f"{MODELS[evaluation.best].title} on held-out rows.", _svg(_predicted_against_true, evaluation)

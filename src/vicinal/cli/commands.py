@@ -105,12 +105,12 @@ def fit(
     target: shared.Target,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to save the model in.")],
     model: Annotated[
-        str, Option(metavar="NAME", help="Any that 'evaluate' lists, such as gaussian-shared or linear.")
-    ] = "knn",
-    k: Annotated[int | None, Option("-k", "--k", metavar="N", min=1, help="Neighbours. [default: tuned]")] = None,
-    metric: Annotated[str | None, Option(metavar="NAME", help="[default: tuned]")] = None,
+        str | None, Option(metavar="NAME", help="Any that 'evaluate' lists, such as knn or linear. [default: learned]")
+    ] = None,
+    k: Annotated[int | None, Option("-k", "--k", metavar="N", min=1, help="Neighbours of plain k-NN.")] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help="Of plain k-NN.")] = None,
     weights: Annotated[
-        Literal["uniform", "distance", "gaussian", "triangular"] | None, Option(help="[default: tuned]")
+        Literal["uniform", "distance", "gaussian", "triangular"] | None, Option(help="Of plain k-NN.")
     ] = None,
     prior: shared.Prior = None,
     cost: shared.Cost = None,
@@ -144,6 +144,9 @@ def predict(
     table: shared.TableFile,
     output: shared.Output = None,
     explain: Annotated[bool, Option("--explain", help="Name each row's nearest training rows.")] = False,
+    interval: Annotated[
+        float | None, Option(metavar="SHARE", help="Add intervals that hold this share of true numbers, such as 0.9.")
+    ] = None,
     device: shared.Device = "cpu",
     **reading: Any,
 ) -> None:
@@ -153,8 +156,8 @@ def predict(
     if not isinstance(fitted, vicinal.TableModel):
         raise ValueError(f"{model} holds a {type(fitted).__name__}, not a model from 'vicinal fit'")
     if device != "cpu" and not hasattr(fitted.estimator, "device"):
-        raise ValueError(f"Only a k-NN model can use --device, but {model} holds another kind")
-    _emit(fitted.predict_batches(vicinal.Table(table, **reading), explain=explain), output)
+        raise ValueError(f"Only a k-NN model can use --device, but {model} holds another kind. Fit it with --device")
+    _emit(fitted.predict_batches(vicinal.Table(table, **reading), explain=explain, interval=interval), output)
 
 
 @app.command()

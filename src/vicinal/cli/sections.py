@@ -10,6 +10,7 @@ from vicinal.tables.models.catalogue import MODELS
 from vicinal.tables.reading.columns import Column
 
 MOST_NAMES = 40  # of columns that were treated alike
+LEAST_IMPORTANCE = 0.005
 
 
 @dataclass
@@ -70,11 +71,20 @@ def models_section(evaluation: Evaluation, brief: bool) -> Section:
         rows.append([MODELS[name].title.removesuffix(" covariance" if brief else ""), *cells])
     which = "later" if evaluation.forecast else "held-out"
     remarks = [
-        f"On {evaluation.held_out:,} {which} rows, with 95% intervals. k-NN was tuned without the rows it predicted.",
-        f"Tuned on all rows, as 'vicinal fit' does: {evaluation.choice}.",
+        f"On {evaluation.held_out:,} {which} rows, with 95% intervals. No model was tuned on the rows it predicted.",
+        f"k-NN, tuned on all rows: {evaluation.choice}.",
         f"'vicinal fit --model {evaluation.best}' fits the best.",
     ]
     return Section("Models", ["model", *(SCORE_NAMES[measure] for measure in measures)], rows, remarks)
+
+
+def importances_section(evaluation: Evaluation, most: float) -> Section:
+    shown = {name: share for name, share in evaluation.importances.items() if share >= LEAST_IMPORTANCE}
+    rows = [[short(name), f"{share:.0%}"] for name, share in shown.items()]
+    remark = "Each one's share in what moves the learned model's predictions. Columns that say the same split theirs."
+    if rest := len(evaluation.importances) - len(shown):
+        remark += f" Under {LEAST_IMPORTANCE:.1%}: {rest:,} more."
+    return _first_rows(Section("Columns that matter", ["column", "importance"], rows, [remark]), most)
 
 
 def recall_section(evaluation: Evaluation, names: list[str], most: float) -> Section:
@@ -113,12 +123,16 @@ def suspects_section(evaluation: Evaluation, most: float) -> Section:
 
 
 def sections(evaluation: Evaluation, brief: bool) -> list[Section]:
-    """If `brief`, what suits a terminal: shorter lists, and the recall of only k-NN and the best model."""
+    """If `brief`, what suits a terminal: shorter lists, and the recall of only the learned and the best model."""
     columns = _first_rows(columns_section(evaluation.columns), 60 if brief else 500)
     found = [columns, *notes_sections(evaluation.notes), models_section(evaluation, brief)]
+    if evaluation.best != "baseline":  # or else the shares are those of noise
+        found.append(importances_section(evaluation, 10 if brief else 50))
     if evaluation.classes:
         names = [
-            name for name in evaluation.models if name != "baseline" and (not brief or name in ("knn", evaluation.best))
+            name
+            for name in evaluation.models
+            if name != "baseline" and (not brief or name in ("learned", evaluation.best))
         ]
         found += [recall_section(evaluation, names, 30 if brief else math.inf), *bayes_sections(evaluation)]
     return [*found, suspects_section(evaluation, 10 if brief else 200)]

@@ -302,6 +302,78 @@ ESTIMATE = _plain(
     "estimate", "low", "high", "best_model", "held_out_error", "nearest_neighbor_error", "cover_hart", "cautions"
 )
 
+# Learned neighbours
+
+
+def _complete_segments(segments: Any) -> None:
+    _require(0 < segments.counts.min() <= segments.counts.max() < segments.knots.shape[1], "segments lack knots")
+
+
+def _complete_learned(learned: Any) -> None:
+    _require(learned.segments.counts.sum() == len(learned.steps), "steps do not fit its segments")
+    _require(0 <= learned.variables.min() <= learned.variables.max() < len(learned.variables), "variables are unknown")
+
+
+def _complete_cases(cases: Any) -> None:
+    _require(np.array_equal(np.unique(cases.cells), np.arange(len(cases.positions))), "cases do not fit its cells")
+    _require(cases.groups.min() >= 0 and cases.groups.max() < 2**31, "groups are out of range")
+    are_labels = cases.y.dtype == np.int64 and 0 <= cases.y.min() <= cases.y.max() < cases.classes
+    _require(are_labels if cases.classes else cases.y.dtype == np.float64, "labels do not fit its classes")
+
+
+def _complete_learned_model(model: Any) -> None:
+    cases = model.cases
+    counts = model.learned.segments.counts
+    _require(cases.positions.shape[1] == len(counts), "cells do not fit its segments")
+    _require(((cases.positions >= 0) & (cases.positions <= counts)).all(), "cells lie outside its segments")
+    _require((cases.classes or 1) == len(model.learned.trend_starts), "trends do not fit its classes")
+    _require(-1 <= model.case_of_row.min() <= model.case_of_row.max() < len(cases.y), "rows do not fit its cases")
+
+
+def _complete_learned_classifier(model: Any) -> None:
+    labels = model._targets
+    _require(
+        0 <= labels.min() <= labels.max() < len(model.classes_) == model._model.cases.classes, "labels are unknown"
+    )
+
+
+SEGMENTS = {"knots": Field("knots", floats("columns", "knots")), "counts": Field("counts", integers("columns"))}
+BLEND = {
+    **{name: Field(name, floats("outputs")) for name in ("background", "intercepts")},
+    **{name: Field(name, number) for name in ("threshold", "steepness", "sharpness", "carry")},
+}
+LEARNED = {
+    "segments": Field("segments", having(counts=integers("columns"))),
+    "variables": Field("variables", integers("columns")),
+    "steps": Field("steps", floats("segments")),
+    "oblique_rises": Field("oblique_rises", floats("segments", "oblique coordinates")),
+    "trend_rises": Field("trend_rises", floats("segments", "outputs")),
+    "trend_starts": Field("trend_starts", floats("outputs")),
+    "blend": Field("blend", having(intercepts=floats("outputs"))),
+    "optimism": Field("optimism", number),
+}
+CASES = {
+    "positions": Field("positions", array("cells", "columns", dtype=np.float32)),
+    "cells": Field("cells", integers("cases")),
+    "groups": Field("groups", integers("cases")),
+    "targets": Field("y", array("cases")),
+    "weights": Field("weights", floats("cases")),
+    "classes": Field("classes", of_type(int)),
+}
+UNITS = {name: Field(name, number) for name in ("size", "mean", "spread")}
+LEARNED_MODEL = {
+    "learned": Field("learned", having(trend_rises=anything)),
+    "cases": Field("cases", having(positions=anything)),
+    "units": Field("units", having(mean=number)),
+    "case_of_row": Field("case_of_row", integers("rows")),
+    "row_weights": Field("row_weights", floats("rows")),
+    "n_jobs": Field("n_jobs", optional(number)),
+}
+A_LEARNED_MODEL = having(case_of_row=integers("rows"), learned=having(variables=integers("columns")))
+LEARNED_REGRESSOR = {**INPUT, "model": Field("_model", A_LEARNED_MODEL), "targets": Field("_targets", floats("rows"))}
+LEARNED_CLASSIFIER = {**LEARNED_REGRESSOR, **DECISION, "targets": Field("_targets", integers("rows"))}
+LEARNED_EXPLANATION = _plain("rows", "labels", "distances", "shares", "adjustments", "background", "sharpness")
+
 # Tables
 
 
@@ -309,7 +381,9 @@ def _complete_table_model(model: Any) -> None:
     width = sum(len(column.categories) if column.kind == "category" else 1 for column in model.features)
     _require(width == len(model.scaling.fill), "columns do not fit its scaling")
     if model.targets is not None:
-        _require(len(model.targets) == model.estimator.n_samples_fit_, "targets do not fit its estimator")
+        estimator = model.estimator
+        count = len(estimator._targets) if model._is_learned else estimator.n_samples_fit_
+        _require(len(model.targets) == count, "targets do not fit its estimator")
         wanted = np.float64 if model.classes is None else np.int64
         _require(model.targets.dtype == wanted, "targets do not fit its classes")
 
@@ -325,6 +399,8 @@ TABLE_MODEL = {
     "scaling": Field("scaling", having(fill=floats("features"))),
     "extents": Field("extents", of_type(dict)),
     "far": Field("far", number),
+    "far_in_learned_space": Field("far_in_learned_space", number, required=False),
+    "smoothing": Field("smoothing", number, required=False),
     "costs": Field("costs", optional(floats("classes", "classes"))),
     "targets": Field("targets", optional(array("rows"))),
     "row_weights": Field("row_weights", optional(floats("rows"))),
@@ -382,6 +458,17 @@ STATES: dict[str, State] = {
         ":GaussianBayesError",
         _plain("error", "class_errors", "standard_error", "bhattacharyya_bound", "chernoff_bound"),
     ),
+    "learned classifier": EstimatorState(
+        ":LearnedNeighborsClassifier", LEARNED_CLASSIFIER, _complete_learned_classifier
+    ),
+    "learned regressor": EstimatorState(":LearnedNeighborsRegressor", LEARNED_REGRESSOR),
+    "learned explanation": State(":LearnedExplanation", LEARNED_EXPLANATION),
+    "learned model": State(".learned.estimators:CachedModel", LEARNED_MODEL, _complete_learned_model),
+    "learned parameters": State(".learned.fitting:Learned", LEARNED, _complete_learned),
+    "segments": State(".learned.segments:Segments", SEGMENTS, _complete_segments),
+    "blend": State(".learned.voting:Blend", BLEND),
+    "cases": State(".learned.cases:Cases", CASES, _complete_cases),
+    "units": State(".learned.model:Units", UNITS),
     "table model": State(":TableModel", TABLE_MODEL, _complete_table_model),
     "column": State(".tables.reading.columns:Column", COLUMN),
     "constant model": State(".tables.models.simple:Constant", CONSTANT),

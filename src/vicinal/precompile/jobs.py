@@ -171,6 +171,11 @@ def _imputation(dtype: str) -> None:
         vicinal.KNNImputer().fit_transform(X)
 
 
+def _learned() -> None:
+    X = _rows(FEW_ROWS)
+    vicinal.LearnedNeighborsRegressor().fit(X, X[:, 0]).predict_interval(X)
+
+
 def common_jobs() -> list[Job]:
     """The longest come first, so that processes that share them finish together."""
     jobs = [job for metric in (*COMMON_METRICS, "inner_product") for job in search_jobs(metric, COMMON_DTYPES)]
@@ -178,4 +183,4 @@ def common_jobs() -> list[Job]:
         jobs += [partial(job, dtype) for dtype in COMMON_DTYPES]
     jobs += search_jobs("seuclidean", ["float64"])  # for the Bayes error
     jobs += [partial(_search, "euclidean", "uint8", "brute"), partial(_direct, "euclidean", "uint8")]  # for images
-    return [*jobs, _precomputed, _symmetric_table, _votes]
+    return [*jobs, _precomputed, _symmetric_table, _votes, _learned]

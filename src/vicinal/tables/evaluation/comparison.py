@@ -12,7 +12,7 @@ from vicinal.tables.evaluation.splits import Splits
 from vicinal.tables.features.encoding import Scaling
 from vicinal.tables.features.training import Training
 from vicinal.tables.models.catalogue import MODELS, Task, class_shares
-from vicinal.tables.models.simple import decide
+from vicinal.tables.models.simple import decisions
 from vicinal.tables.models.stakes import Stakes
 
 ZERO = Interval(0, 0, 0)
@@ -30,11 +30,14 @@ class Result:
         For each class that has held-out rows.
     predictions : ndarray
         For the held-out rows. Classes are positions in `Evaluation.classes`.
+    calibration : list of (float, Interval)
+        Probabilities, in tenths, and how often they came true: those of the second of two classes, or of the likeliest.
     """
 
     scores: dict[str, Interval]
     recall: dict[str, Interval]
     predictions: Array = field(repr=False)
+    calibration: list[tuple[float, Interval]] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def obstacles(training: Training) -> dict[str, str | None]:
 
 
 def predict_split(training: Training, train: Array, test: Array, stakes: Stakes, device: str) -> dict[str, Array]:
-    """Each model's predictions and, for classes, each row's log loss and term of the AUC, as the rows of an array.
+    """Each model's predictions and, for classes, each row's log loss, AUC term and claim, as the rows of an array.
 
     Everything is learned from `train` alone: the medians, the scales, and the choice of k.
     """
@@ -98,12 +101,14 @@ def predict_split(training: Training, train: Array, test: Array, stakes: Stakes,
     truth = training.y[test]
     outcomes = {}
     for name in (name for name, obstacle in obstacles(training).items() if obstacle is None):
-        estimator = MODELS[name].fit(task).estimator
+        fitted = MODELS[name].fit(task)
         if task.class_count:
-            shares = class_shares(estimator, Q, task.class_count)
-            parts = [decide(shares, stakes.costs), scores.log_losses(truth, shares), scores.auc_terms(truth, shares)]
+            votes = class_shares(fitted.estimator, Q, task.class_count)
+            decided, shares = decisions(votes, fitted.smoothing, stakes.costs)
+            parts = [decided, scores.log_losses(truth, shares), scores.auc_terms(truth, shares)]
+            parts += scores.claims(truth, shares)
         else:
-            parts = [estimator.predict(Q)]
+            parts = [fitted.estimator.predict(Q)]
         outcomes[name] = np.array(parts, np.float64)
     return outcomes
 
@@ -113,12 +118,13 @@ def _result(training: Training, splits: Splits, stakes: Stakes, outcomes: Array)
     clusters = splits.clusters[splits.held_out]
     if training.classes is None:
         return Result(scores.number_scores(y, outcomes[0], clusters), {}, outcomes[0])
-    decisions, losses, aucs = outcomes
-    predicted = decisions.astype(np.int64)
+    decided, losses, aucs, claimed, came_true = outcomes
+    predicted = decided.astype(np.int64)
     return Result(
         scores=scores.class_scores(y, predicted, losses, aucs, clusters, stakes.row_weights(y), stakes.costs),
         recall=scores.recalls(y, predicted, clusters, training.classes),
         predictions=predicted,
+        calibration=scores.calibration(claimed, came_true, clusters, stakes.row_weights(y)),
     )
 
 

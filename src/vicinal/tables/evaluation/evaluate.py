@@ -16,7 +16,7 @@ from vicinal.tables.evaluation.findings import Evaluation, Forecast, Leak
 from vicinal.tables.evaluation.leaks import Suspicion, suspect_leak
 from vicinal.tables.evaluation.splits import Splits, find_time, forward_splits, random_splits
 from vicinal.tables.evaluation.suspects import find_suspects
-from vicinal.tables.features.encoding import Scaling
+from vicinal.tables.features.encoding import Scaling, spans
 from vicinal.tables.features.training import Training, prepare
 from vicinal.tables.models.catalogue import MODELS, Task, tune_neighbours
 from vicinal.tables.models.stakes import Costs, Priors, read_stakes
@@ -56,10 +56,13 @@ def _confirm_leak(
     rest = training.without(suspicion.columns)
     if suspicion.individuals is not None:
         rest = replace(rest, groups=suspicion.individuals)
-    splits = random_splits(rest, seed) if times is None else forward_splits(rest, times, seed)
+    order = rest.shuffling()  # as if the columns had been ignored from the start
+    rest = rest.shuffled(order)
+    splits = random_splits(rest, seed) if times is None else forward_splits(rest, times[order], seed)
     if not rest.features or splits is None:
         return None
     without = run(rest, splits)
+    without = replace(without, rows=order[without.rows])
     left_open = without.unexplained(without.loss(without.best).value)
     is_needed = left_open > max(EASY[without.measure], 5 * suspicion.unexplained)
     if not (is_needed or (suspicion.kind == "ID" and without.is_clearly_worse_than(reported))):
@@ -96,6 +99,13 @@ def _confusion(training: Training, comparison: Comparison) -> Array:
     counts = np.zeros((len(training.classes or []),) * 2, np.int64)
     np.add.at(counts, (training.y[comparison.rows], comparison.models[comparison.best].predictions), 1)
     return counts
+
+
+def _importances(training: Training, of_features: Array) -> dict[str, float]:
+    """Of the table's columns, the greatest first."""
+    parts = zip(training.features, spans(training.features), strict=True)
+    shares = {column.name: float(of_features[span].sum()) for column, span in parts}
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
 def evaluate(
@@ -136,7 +146,7 @@ def evaluate(
     random_state : int, default=0
         Decides the splits.
     device : str, default="cpu"
-        As for `Index`. Other devices try only the Euclidean metric.
+        As for `Index`. It serves k-NN, which off the CPU tries only the Euclidean metric.
     progress : bool, default=False
         Show a progress bar on standard error.
 
@@ -150,11 +160,12 @@ def evaluate(
     >>> from sklearn.datasets import load_wine
     >>> wine = load_wine()
     >>> table = dict(zip(wine.feature_names, wine.data.T), grower=wine.target)
-    >>> vicinal.evaluate(table, target="grower").models["knn"].scores["accuracy"].value > 0.9
+    >>> vicinal.evaluate(table, target="grower").models["learned"].scores["accuracy"].value > 0.9
     True
     """
     named_time = None if isinstance(time, bool) else time
     training = prepare(table, target, task=task, groups=groups, ignore=ignore, keep=keep, time=named_time)
+    training = training.shuffled(training.shuffling())  # so that the order of the rows decides nothing
     classes = training.classes
     stakes = read_stakes(training, priors, costs)
     splits = random_splits(training, random_state)
@@ -175,7 +186,9 @@ def evaluate(
         X = Scaling.of(training.features, training.matrix).apply(training.matrix)
         everything = Task(X, training.y, training.groups, len(classes or []), stakes, device)
         choice = tune_neighbours(everything)
-        suspects = find_suspects(training, X, device)
+        learned = MODELS["learned"].fit(everything).estimator
+        suspects = find_suspects(training, learned._model)
+        importances = _importances(training, learned.feature_importances_)
         bar.update()
         bayes_error = None
         if classes:
@@ -198,7 +211,9 @@ def evaluate(
         confusion=_confusion(training, reported) if classes else None,
         bayes_error=bayes_error,
         suspects=suspects,
-        features=X,
-        targets=training.y,
+        importances=importances,
+        features=training.as_written(X),
+        learned_space=training.as_written(learned.transform(X)),
+        targets=training.as_written(training.y),
         truth=training.y[reported.rows],
     )

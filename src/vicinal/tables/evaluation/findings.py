@@ -67,7 +67,7 @@ class Evaluation:
         What was done to each.
     notes : list of str
     choice : Choice
-        The `k`, `metric` and `weights` that `fit_table` would choose.
+        The `k`, `metric` and `weights` that `fit_table` would choose for k-NN.
     models : dict of Result
         By the names that `fit_table` takes.
     measure : {"accuracy", "cost", "rmse"}
@@ -83,8 +83,10 @@ class Evaluation:
         None for a numeric target, or for a reason that is in the notes.
     suspects : list of Suspect
         Rows that are probably mislabelled.
-    features, targets, truth : ndarray
-        The scaled rows, their targets, and the targets of the held-out rows.
+    importances : dict of float
+        Each used column's share in the learned model's predictions, the greatest first.
+    features, learned_space, targets, truth : ndarray
+        The scaled rows, the same in the learned model's space, their targets, and the targets of the held-out rows.
     """
 
     source: str
@@ -103,7 +105,9 @@ class Evaluation:
     confusion: Array | None = field(repr=False)
     bayes_error: BayesErrorEstimate | None = field(repr=False)
     suspects: list[Suspect] = field(repr=False)
+    importances: dict[str, float] = field(repr=False)
     features: Array = field(repr=False)
+    learned_space: Array = field(repr=False)
     targets: Array = field(repr=False)
     truth: Array = field(repr=False)
 
@@ -113,7 +117,7 @@ class Evaluation:
         def plain(intervals: dict[str, Interval]) -> dict[str, Any]:
             return {name: asdict(interval) for name, interval in intervals.items()}
 
-        as_they_are = "target", "rows", "held_out", "classes", "notes", "measure", "best"
+        as_they_are = "target", "rows", "held_out", "classes", "notes", "measure", "best", "importances"
         return {
             **{name: getattr(self, name) for name in as_they_are},
             "columns": [

@@ -96,7 +96,7 @@ class _Neighbours:
         )
 
 
-def _individuals(column: Column, values: Array, found: Disagreement, limit: float) -> Array | None:
+def _individuals(training: Training, column: Column, values: Array, found: Disagreement, limit: float) -> Array | None:
     """Each row's individual, if equal values say much about the target and the values' order says little."""
     if column.kind not in ("number", "category") or np.isnan(values).mean() > 0.1 or (values % 1 > 0).any():
         return None
@@ -106,7 +106,8 @@ def _individuals(column: Column, values: Array, found: Disagreement, limit: floa
     determines = found.overall <= limit
     is_unordered = found.next_values > 0.7 and found.equal_values < found.next_values - 0.4
     # Individuals may have been numbered class by class. Unlike a score, each then has a like run of rows.
-    has_runs = np.count_nonzero(np.diff(individuals)) < len(distinct) and sizes.std() < sizes.mean() / 2
+    changes = np.count_nonzero(np.diff(training.as_written(individuals)))
+    has_runs = changes < len(distinct) and sizes.std() < sizes.mean() / 2
     if column.kind == "category":
         return individuals if determines else None
     is_numbering = np.ptp(distinct[~np.isnan(distinct)]) < 5 * len(distinct)
@@ -184,9 +185,10 @@ def suspect_leak(training: Training, time: tuple[Column, Array] | None) -> Suspi
         found = neighbours.disagreement(values)
         if (time and column.name == time[0].name) or not (found.overall <= limit or found.equal_values < 0.6):
             continue
-        if not training.classes and counts_rows(values[~np.isnan(values)]):  # steps that were chosen, not observed
+        written = training.as_written(values)
+        if not training.classes and counts_rows(written[~np.isnan(written)]):  # steps that were chosen, not observed
             continue
-        individuals = _individuals(column, values, found, limit)
+        individuals = _individuals(training, column, values, found, limit)
         if individuals is not None:
             ids.append(Suspicion("ID", [column.name], found.equal_values, individuals))
         if found.overall <= limit:

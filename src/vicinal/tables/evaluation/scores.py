@@ -19,7 +19,8 @@ SCORE_NAMES = {
     "mae": "MAE",
     "r2": "R²",
 }
-LEAST_PROBABILITY = 1e-6  # a vote can give the true class 0, which would make the log loss infinite
+LEAST_PROBABILITY = 1e-6  # so that one row cannot make the log loss infinite
+CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,24 @@ def recalls(y: Array, predicted: Array, groups: Array, classes: list[str]) -> di
 
 def log_losses(y: Array, shares: Array) -> Array:
     return -np.log(np.maximum(shares[np.arange(len(y)), y], LEAST_PROBABILITY))
+
+
+def claims(y: Array, shares: Array) -> tuple[Array, Array]:
+    """A probability for each row, and whether it came true: that of the second of two classes, or of the likeliest."""
+    claimed = np.ones(len(y), np.int64) if shares.shape[1] == 2 else shares.argmax(axis=1)
+    return shares[np.arange(len(y)), claimed], claimed == y
+
+
+def calibration(claimed: Array, came_true: Array, groups: Array, weights: Array | None) -> list[tuple[float, Interval]]:
+    """For each tenth of the scale that has rows, their mean probability and how often it came true."""
+    weights = np.ones(len(claimed)) if weights is None else weights
+    bins = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    points = []
+    for number in np.unique(bins):
+        rows = bins == number
+        mean_claim = float(np.average(claimed[rows], weights=weights[rows]))
+        points.append((mean_claim, proportion(came_true[rows], groups[rows], weights[rows])))
+    return points
 
 
 def auc_terms(y: Array, shares: Array) -> Array:

@@ -53,7 +53,8 @@ def find_time(training: Training) -> tuple[Column, Array] | None:
     """The feature that says most finely when each row was recorded, and its values."""
     candidates = []
     for column, values in training.feature_values():
-        known = values[~np.isnan(values)]
+        known = training.as_written(values)
+        known = known[~np.isnan(known)]
         if column.kind == "category" or 2 * len(known) <= len(values):
             continue
         is_step = names_a_step_in_time(column.name) and counts_rows(known) and len(np.unique(known)) == len(known)

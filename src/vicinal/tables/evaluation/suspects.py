@@ -1,24 +1,21 @@
-"""Rows whose target is probably wrong."""
+"""Rows whose target is probably wrong, judged by what a learned model predicts for each without it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, softmax
 
-from vicinal.estimators.ballots import Weighed, weighed
-from vicinal.estimators.scoring import magnitudes
-from vicinal.estimators.voters import Poll, Voters
-from vicinal.estimators.votes import average, vote
-from vicinal.index import Index
+from vicinal.learned.intervals import Disagreement
+from vicinal.learned.model import Model
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.training import Training
 
-NEIGHBOURS = 15
+VOTES = 15  # that a probability is taken to be worth
 CONSENSUS = 0.8
 CHANCE = 0.001
 DEVIATIONS = 6
+LEAST_SPREAD = 0.05  # of the target's standard deviation
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class Suspect:
         Its number among the table's rows, from 1.
     id : str or None
     given, suggested : str or float
-        Its target, and its neighbours' class or median.
+        Its target, and what the learned model predicts from the other rows.
     evidence : str
     """
 
@@ -42,73 +39,52 @@ class Suspect:
     evidence: str
 
 
-def _wrong_classes(y: Array, polls: Iterable[Poll], k: int, classes: list[str]) -> list[tuple[int, str, str, str]]:
-    """A row's neighbours must agree on another class, and that must be most unusual for its own class.
+def _wrong_classes(model: Model, y: Array, classes: list[str]) -> list[tuple[int, str, str, str]]:
+    """Another class must be very likely, and that must be most unusual for the row's own class.
 
     Rows of a small or overlapping class are usually outvoted, so being outvoted is no evidence against them.
     """
-    sizes = np.bincount(y)
-    alike = np.empty(len(y))
-    rival = np.empty(len(y), np.int64)
-    votes = np.empty(len(y))
-    for poll in polls:
-        found, weights, labels = next(weighed(poll.ballots, "uniform"))
-        owners = found.owners()
-        weights = weights * k / np.bincount(owners, weights)[owners]
-        rival[poll.queries] = winners = vote(found, weights, labels, len(sizes), True, False)[1]
-        alike[poll.queries] = np.bincount(owners, weights * (labels == y[poll.queries][owners])).round(9)
-        votes[poll.queries] = np.bincount(owners, weights * (labels == winners[owners])).round(9)
-    usual = np.bincount(y, alike) / sizes / k
-    chance = betainc(np.maximum(k - alike, 1e-9), alike + 1, 1 - usual[y])  # of so few, by the binomial distribution
-    rows = np.flatnonzero((rival != y) & (votes >= CONSENSUS * k) & (chance < CHANCE))
+    labels = model.cases.y
+    parts = []
+    done = 0
+    for poll in model.left_out_polls(np.arange(len(labels))):
+        shares = softmax(poll.scores, axis=1)
+        own = shares[np.arange(len(shares)), labels[done : done + len(shares)]]
+        parts.append((own, shares.max(axis=1), shares.argmax(axis=1)))
+        done += len(shares)
+    own, top, rivals = (np.concatenate(part)[model.case_of_row] for part in zip(*parts, strict=True))
+    usual = np.bincount(y, own) / np.bincount(y)
+    alike = VOTES * own
+    chance = betainc(np.maximum(VOTES - alike, 1e-9), alike + 1, 1 - usual[y])  # of so few, by the binomial law
+    rows = np.flatnonzero((rivals != y) & (top >= CONSENSUS) & (chance < CHANCE))
     return [
-        (row, classes[y[row]], classes[rival[row]], f"{votes[row]:.3g} of {k} neighbours")
+        (row, classes[y[row]], classes[rivals[row]], f"{min(top[row], 0.999):.1%} likely")
         for row in rows[np.argsort(chance[rows], kind="stable")]
     ]
 
 
-def _medians(votes: Weighed) -> Array:
-    found, weights, targets = votes
-    owners = found.owners()
-    shares = weights / np.bincount(owners, weights)[owners]
-    order = np.lexsort((targets, owners))
-    halves = np.arange(len(found.starts)) + 0.5
-    return targets[order][np.searchsorted(np.cumsum(shares[order]), halves - 1e-6)]
-
-
-def _wrong_numbers(y: Array, polls: Iterable[Poll], unit: float) -> list[tuple[int, float, float, str]]:
-    """A row must be far off both by the table's usual miss and by its own neighbours' spread.
-
-    The polls are of the targets, of their offsets from the median in some unit, and of the squares of those.
-    """
-    median = np.empty(len(y))
-    variances = np.empty(len(y))
-    for poll in polls:
-        targets, offsets, squares = weighed(poll.ballots, "uniform")
-        median[poll.queries] = _medians(targets)
-        variances[poll.queries] = np.maximum(average(*squares) - average(*offsets) ** 2, 0)
-    misses = np.abs(y - median)
-    spread = np.maximum(unit * np.sqrt(variances), np.quantile(misses, 0.9) / 1.645)  # as if normal
-    spread = np.maximum(spread, unit * (y / unit).std() / 20)
-    rows = np.flatnonzero(misses > DEVIATIONS * spread)
+def _wrong_numbers(model: Model, y: Array) -> list[tuple[int, float, float, str]]:
+    """A row must be far off both by the table's usual miss and by its own neighbours' spread."""
+    disagreement = Disagreement(model)
+    polls = model.left_out_polls(np.arange(len(model.cases.y)))
+    found = np.vstack([np.c_[poll.scores, disagreement.of(poll).max(axis=1)] for poll in polls])
+    predicted, spreads = found[model.case_of_row].T
+    misses = np.abs(model.units.standardised(y) - predicted)
+    usual = np.quantile(misses, 0.9) / 1.645  # as if normal
+    deviations = misses / np.maximum(spreads, max(usual, LEAST_SPREAD))
+    suggestions = model.units.restored(predicted)
+    rows = np.flatnonzero(deviations > DEVIATIONS)
     return [
-        (row, float(y[row]), float(median[row]), f"{misses[row] / spread[row]:.0f} standard deviations off")
-        for row in rows[np.argsort(-misses[rows] / spread[rows], kind="stable")]
+        (row, float(y[row]), float(suggestions[row]), f"{deviations[row]:.0f} standard deviations off")
+        for row in rows[np.argsort(-deviations[rows], kind="stable")]
     ]
 
 
-def find_suspects(training: Training, X: Array, device: str) -> list[Suspect]:
-    """The most suspect first."""
-    y, ids = training.y, training.ids
-    k = min(NEIGHBOURS, len(y) - int(np.bincount(training.groups).max()))
-    index = Index(X, device=device)
-    found: list[Any]
-    if training.classes is None:
-        unit = float(magnitudes(y))  # so that no square overflows
-        offsets = (y - np.median(y)) / unit
-        found = _wrong_numbers(y, Voters(index, [y, offsets, offsets**2]).nearest(None, k, training.groups), unit)
-    else:
-        found = _wrong_classes(y, Voters(index, [y]).nearest(None, k, training.groups), k, training.classes)
+def find_suspects(training: Training, model: Model) -> list[Suspect]:
+    """The most suspect first. The model must have been fitted to all rows."""
+    y = training.y
+    ids = training.ids
+    found: list[Any] = _wrong_classes(model, y, training.classes) if training.classes else _wrong_numbers(model, y)
     # A row that is largely filled in with medians has neighbours that say little about it.
     is_known = np.isnan(training.matrix).sum(axis=1) <= len(training.features) / 4
     return [

@@ -101,8 +101,8 @@ class Watch:
             if column.name in self.extents:
                 tally.add_numbers(series.drop_nulls().to_numpy(), self.extents[column.name])
 
-    def see_distances(self, distances: Array) -> None:
-        far = np.flatnonzero(distances > self.far)
+    def see_distances(self, distances: Array, is_far_anyway: Array | bool = False) -> None:
+        far = np.flatnonzero((distances > self.far) | is_far_anyway)
         self.far_rows = [*self.far_rows, *(self.count + 1 + far[:EXAMPLES]).tolist()][:EXAMPLES]
         self.count += len(distances)
         self.far_count += len(far)

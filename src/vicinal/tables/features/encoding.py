@@ -60,7 +60,7 @@ class Scaling:
         spread = np.ones(matrix.shape[1])
         quantities = [span.start for each, span in zip(columns, spans(columns), strict=True) if each.kind != "category"]
         for position in quantities:
-            known = matrix[~np.isnan(matrix[:, position]), position]
+            known = np.sort(matrix[~np.isnan(matrix[:, position]), position])  # the rows' order then changes no bit
             fill[position] = np.median(known) if len(known) else 0
             if scale and len(known):
                 deviations = known - fill[position]

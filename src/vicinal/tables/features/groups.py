@@ -16,6 +16,12 @@ def copy_numbers(matrix: Array, groups: Array | None = None) -> Array:
     return group_numbers(np.ascontiguousarray(comparable), groups, True)
 
 
+def renumbered(groups: Array) -> Array:
+    """From 0, in the order in which they turn up."""
+    _, firsts, numbers = np.unique(groups, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[numbers]
+
+
 def _numbered(written: pl.Series, conventions: Conventions) -> Array:
     """A row without a group is one by itself."""
     ranks = category_keys(written, conventions).rank("dense").cast(pl.Int64).fill_null(0).to_numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.stats import rankdata
 from vicinal.estimators.options import check_choice
 from vicinal.runtime.arrays import Array
 from vicinal.tables.features.encoding import encode, read_columns, row_names, spans
-from vicinal.tables.features.groups import find_groups
+from vicinal.tables.features.groups import find_groups, renumbered
 from vicinal.tables.features.targets import read_target
 from vicinal.tables.reading.cells import Conventions, durations_in_seconds, read_numbers
 from vicinal.tables.reading.columns import QUANTITIES, Column
@@ -19,6 +20,7 @@ from vicinal.tables.reading.inference import describe_columns
 from vicinal.tables.reading.names import name_key, names_an_id
 from vicinal.tables.reading.table import as_table, find_columns
 
+SHUFFLE_SEED = 7919  # not one that later steps use: the same permutation again could undo this one
 MOST_STEPS = 150  # a measurement that takes each whole number just once seldom has more
 
 
@@ -48,6 +50,32 @@ class Training:
                 yield column, np.where(block.any(axis=1), block.argmax(axis=1), np.nan)
             else:
                 yield column, block[:, 0]
+
+    def shuffling(self) -> Array:
+        """A random order of the rows, which depends neither on their order in the table nor on units."""
+        features = (values for _, values in self.feature_values())
+        ranks = np.zeros(len(self.y), np.int64)
+        for values in chain(features, [self.y], [self.time[1]] if self.time else [], [self.groups]):
+            ranks = np.unique(ranks * len(ranks) + np.unique(values, return_inverse=True)[1], return_inverse=True)[1]
+            if ranks.max() + 1 == len(ranks):
+                break
+        return np.random.default_rng(SHUFFLE_SEED).permutation(np.argsort(ranks, kind="stable"))
+
+    def shuffled(self, order: Array) -> "Training":
+        """The rows in another order, with the groups numbered as they turn up."""
+        return replace(
+            self,
+            matrix=np.asfortranarray(self.matrix[order]),
+            y=self.y[order],
+            groups=renumbered(self.groups[order]),
+            rows=self.rows[order],
+            ids=None if self.ids is None else self.ids[order],
+            time=self.time and (self.time[0], self.time[1][order]),
+        )
+
+    def as_written(self, values: Array) -> Array:
+        """One value for each row, back in the table's order."""
+        return values[np.argsort(self.rows)]
 
     def without(self, names: Collection[str]) -> "Training":
         is_kept = [column.name not in names for column in self.features]

@@ -1,7 +1,7 @@
 """The models that `evaluate` compares and `fit_table` fits. Both take them from `MODELS`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,11 @@ from sklearn.linear_model import Ridge
 
 from vicinal.bayes.gaussian import GaussianBayesClassifier
 from vicinal.estimators.scoring import magnitudes
+from vicinal.learned.estimators import LearnedNeighborsClassifier, LearnedNeighborsRegressor
 from vicinal.runtime.arrays import Array
+from vicinal.tables.features.groups import renumbered
 from vicinal.tables.models.simple import Constant, Linear, decide
+from vicinal.tables.models.smoothing import likeliest_smoothing
 from vicinal.tables.models.stakes import Stakes
 from vicinal.tables.models.tuning import Choice, choose
 
@@ -30,12 +33,20 @@ class Task:
     stakes: Stakes
     device: str
     settings: dict[str, Any] = field(default_factory=dict)  # those of k-NN that are not to be tuned
+    order: Array | None = None  # a random one that depends only on what the rows hold, unless they are in it already
+
+    def shuffled(self) -> "Task":
+        order = self.order
+        if order is None:
+            return self
+        return replace(self, X=self.X[order], y=self.y[order], groups=renumbered(self.groups[order]), order=None)
 
 
 @dataclass(frozen=True)
 class Fitted:
     estimator: Any
     description: str
+    smoothing: float = 0.0  # of a k-NN model's votes
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ def _baseline(task: Task) -> Fitted:
     if task.class_count:
         counts = np.bincount(task.y, task.stakes.row_weights(task.y), task.class_count)
         return Fitted(Constant(counts / counts.sum(), task.X.shape[1]), "The classes' shares")
-    mean = np.array([np.sum(task.y / len(task.y))])  # in this order, nothing overflows
+    mean = np.array([np.sum(np.sort(task.y) / len(task.y))])  # in this order, nothing overflows
     return Fitted(Constant(mean, task.X.shape[1]), "The mean")
 
 
@@ -75,6 +86,7 @@ def _cost_score(costs: Array, estimator: Any, X: Array, y: Array, sample_weight:
 
 
 def tune_neighbours(task: Task) -> Choice:
+    task = task.shuffled()
     return choose(
         task.X,
         task.y,
@@ -88,28 +100,52 @@ def tune_neighbours(task: Task) -> Choice:
 
 
 def _neighbours(task: Task) -> Fitted:
-    choice = tune_neighbours(task)
+    shuffled = task.shuffled()
+    choice = tune_neighbours(shuffled)
     if choice.k > len(task.y):
         raise ValueError(f"k is {choice.k}, but the table has only {len(task.y)} rows with a target")
     estimator = choice.estimator(task.class_count > 0, task.device)
-    return Fitted(estimator.fit(task.X, task.y, task.stakes.row_weights(task.y)), f"k-NN ({choice})")
+    estimator.fit(task.X, task.y, task.stakes.row_weights(task.y))
+    if not task.class_count:
+        return Fitted(estimator, f"k-NN ({choice})")
+    weights = task.stakes.row_weights(shuffled.y)
+    smoothing = likeliest_smoothing(estimator, shuffled.X, shuffled.y, shuffled.groups, weights, task.class_count)
+    return Fitted(estimator, f"k-NN ({choice})", smoothing)
+
+
+def _stakes_among(seen: Array, stakes: Stakes) -> dict[str, Array | None]:
+    priors = stakes.priors
+    costs = stakes.costs
+    return {
+        "priors": None if priors is None else priors[seen] / priors[seen].sum(),
+        "costs": None if costs is None else costs[np.ix_(seen, seen)],
+    }
+
+
+def _learned(task: Task) -> Fitted:
+    seen = np.unique(task.y)
+    if len(seen) == 1:
+        return _baseline(task)
+    estimator: Any = LearnedNeighborsRegressor()
+    if task.class_count:
+        estimator = LearnedNeighborsClassifier().set_params(**_stakes_among(seen, task.stakes))
+    groups = task.groups
+    if task.order is not None:
+        groups = renumbered(groups[task.order])[np.argsort(task.order)]
+    return Fitted(estimator.fit(task.X, task.y, groups=groups if np.ptp(groups) else None), "Learned neighbours")
 
 
 def _gaussian(covariance: str, task: Task) -> Fitted:
     seen = np.unique(task.y)
     if len(seen) == 1:
         return _baseline(task)
-    priors = task.stakes.priors
-    costs = task.stakes.costs
-    estimator = GaussianBayesClassifier(
-        covariance=covariance,
-        priors=None if priors is None else priors[seen] / priors[seen].sum(),
-        costs=None if costs is None else costs[np.ix_(seen, seen)],
-    )
+    task = task.shuffled()
+    estimator = GaussianBayesClassifier(covariance=covariance).set_params(**_stakes_among(seen, task.stakes))
     return Fitted(estimator.fit(task.X, task.y), f"Gaussian, {covariance} covariance")
 
 
 def _linear(task: Task) -> Fitted:
+    task = task.shuffled()
     unit = magnitudes(task.y)
     ridge = Ridge(1e-3).fit(task.X, task.y / unit)  # just enough to cope with columns that copy each other
     return Fitted(Linear(ridge.coef_ * unit, float(ridge.intercept_ * unit)), "Linear regression")
@@ -126,6 +162,7 @@ def covariance_obstacle(rows: int, features: int, matrices: int) -> str | None:
 
 MODELS = {
     "baseline": Model("Baseline", _baseline),
+    "learned": Model("Learned neighbours", _learned),
     "knn": Model("k-NN", _neighbours),
     "gaussian": Model(
         "Gaussian, full covariance", partial(_gaussian, "full"), for_numbers=False, obstacle=covariance_obstacle
@@ -139,4 +176,4 @@ MODELS = {
     "gaussian-diagonal": Model("Gaussian, diagonal covariance", partial(_gaussian, "diagonal"), for_numbers=False),
     "linear": Model("Linear regression", _linear, for_classes=False),
 }
-DEFAULT_MODEL = "knn"
+DEFAULT_MODEL = "learned"

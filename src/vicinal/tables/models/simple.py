@@ -37,3 +37,9 @@ class Linear:
 def decide(shares: Array, costs: Array | None) -> Array:
     """The class of least expected cost."""
     return shares.argmax(axis=1) if costs is None else (shares @ costs).argmin(axis=1)
+
+
+def decisions(votes: Array, smoothing: float, costs: Array | None) -> tuple[Array, Array]:
+    """Each row's class and probabilities. Smoothing gives every class the same, so their order stays."""
+    shares = (1 - smoothing) * votes + smoothing / votes.shape[1]
+    return decide(votes if costs is None else shares, costs), shares  # a vote marks a tie's winner in its last bit

@@ -63,7 +63,7 @@ def choose(
     row_weights: Array | None = None,
     scoring: Callable[..., float] | None = None,
 ) -> Choice:
-    """Choose whichever of `k`, `metric` and `weights` are not given."""
+    """Choose whichever of `k`, `metric` and `weights` are not given, for rows in random order."""
     if k and metric and weights:
         return Choice(k, weights, metric)
     kind = KNeighborsClassifierCV if for_classes else KNeighborsRegressorCV
@@ -71,6 +71,6 @@ def choose(
     options = {"weights": [weights] if weights else ["uniform", "distance"], "scoring": scoring, "device": device}
     everyone = np.arange(len(y))
     if len(metrics) > 1 and len(y) > 2 * METRIC_ROWS:
-        sample = np.sort(np.random.default_rng(0).permutation(len(y))[:METRIC_ROWS])
+        sample = everyone[:METRIC_ROWS]
         metrics = [_search(kind, sample, X, y, groups, row_weights, k, metrics=metrics, **options).metric]
     return _search(kind, everyone, X, y, groups, row_weights, k, metrics=metrics, **options)

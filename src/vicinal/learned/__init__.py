@@ -1,0 +1,1 @@
+"""Neighbour models that learn their distance and their kernel."""
