@@ -38,6 +38,12 @@ def searches(X):
         vicinal.pairwise_distances(Q, X, metric)
 
 
+def few_queries(X):
+    for metric in "euclidean", "manhattan", "cosine", "inner_product":
+        for count in 1, 10:
+            vicinal.Index(X, metric).query(X[:count], 5)
+
+
 def trees(X):
     for tree in vicinal.KDTree(X), vicinal.BallTree(X):
         tree.query(X[:40], 3)
@@ -105,6 +111,8 @@ def check():
     vicinal.KNeighborsClassifier().fit(RANDOM.integers(256, size=(1500, 300), dtype="uint8"), [0, 1] * 750).predict(
         None
     )
+    for dtype in "float64", "float32":
+        few_queries(RANDOM.normal(size=(20_000, 100)).astype(dtype))
     texts()
     commands()
     missing = [f"{each.name}{each.signature}" for each in set(variants_in_use()) - shipped]

@@ -29,7 +29,7 @@ ROWS = 8192  # enough for the scan to look for cells
 FEW_ROWS = 200
 WIDTH = 8
 BITS = 64
-WIDE = 256  # enough for a scan of the rows themselves to score each pair once
+WIDE = 256  # enough for a few queries to be screened, and for a graph to score each pair once
 
 
 def _rows(count: int, width: int = WIDTH, dtype: str = "float64") -> Array:
@@ -75,6 +75,8 @@ def _direct(metric: str, dtype: str, **parameters: Any) -> None:
     index.remove([0])
     _ask(index, X[:1])
     vicinal.pairwise_distances(X, metric=metric, metric_params=parameters)
+    X = _rows_for(metric, ROWS, dtype, WIDE)
+    vicinal.Index(X, metric, algorithm="brute", metric_params=parameters, n_jobs=1).query(X[:4])
 
 
 def _graph(metric: str, dtype: str, **parameters: Any) -> None:
