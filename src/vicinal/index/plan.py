@@ -177,7 +177,7 @@ class Plan:
             return in_tree
         if filter_for(self.metric.space) is None:
             return count * costs.block_pair(self.metric, width) / (2 if algorithm == "auto" else 1)
-        in_scan = costs.scan_overhead(width) + count * costs.scan_row(width / 4)
+        in_scan = costs.scan_query(count, width)
         return min(in_scan, in_tree) if algorithm == "auto" else in_scan
 
     def is_better_apart(self, search: Search, job: Job) -> bool:

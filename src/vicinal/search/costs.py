@@ -38,6 +38,7 @@ PYTHON_CALL = 2000.0  # of a metric function
 SHARD_CALL = 30_000.0  # searching one more shard, and merging its answer
 SHARD_QUERY = 400.0  # the same for each query
 DIRECT_CALL = 10_000.0  # beyond what a call on a tree takes
+DIRECT_QUERY = 150.0
 SCREEN_CALL = 15_000.0
 LONE_ROW = 30.0  # handing one row to a collector
 MASK_ROW = 0.2  # listing the rows that a mask keeps
@@ -87,6 +88,11 @@ def scan_overhead(width: int) -> float:
     return 800 + 20 * width
 
 
+def scan_query(rows: int, width: int) -> float:
+    """Beyond what a direct search spends on the neighbours themselves. Bytes grow coarse for thousands of columns."""
+    return 300 + 3 * width + width**2 / 2000 + rows * scan_row(width / 4)
+
+
 def scan_build(rows: int, width: int) -> float:
     return 300_000 + rows * (40 + 1.0 * RATES.float64 * width)
 
@@ -103,11 +109,13 @@ def fetching(row_bytes: int) -> float:
 
 def unscreened(metric: Metric, rows: int, width: int, queries: int) -> float:
     """Measuring every row: one by one, or in tiles."""
-    return rows * min(queries * row_pair(metric, width), turning(width) + queries * block_pair(metric, width))
+    for_each_row = min(queries * row_pair(metric, width), turning(width) + queries * block_pair(metric, width))
+    return rows * for_each_row + queries * DIRECT_QUERY
 
 
 def screened(metric: Metric, rows: int, width: int, queries: int, wanted: int) -> float:
     """The same through the screen. A bound that tightens as the rows go by lets a logarithm of them pass."""
     for_each_row = 3 + 0.08 * width + -(-queries // 16) * (1 + 0.14 * RATES.float32 * width)
     passing = min(rows, 1.3 * wanted * math.log(3 + rows / wanted))
-    return SCREEN_CALL + rows * for_each_row + queries * (width + passing * (LONE_ROW + row_pair(metric, width)))
+    for_each_query = DIRECT_QUERY + 2 * width + passing * (LONE_ROW + row_pair(metric, width))
+    return SCREEN_CALL + rows * for_each_row + queries * for_each_query

@@ -17,7 +17,7 @@ from vicinal.search.selector import Selector
 
 HELD, CROWDED = range(2)  # the rows that wait, and how many of them are worth handing over
 BOUND, GUESS = range(2)
-STEP = 64  # rows that `Inboxes` can always add
+STEP = 64  # rows that are best handed over together
 
 
 def inbox_size(collector: Collector, step: int) -> int:
@@ -178,7 +178,7 @@ class _Inboxes:
         useful = ALL if self.collector.wanted() == ALL else self.collector.capacity()  # later copies lose the tie
         done = 0
         while done < count and useful > 0 and distance <= inbox.bound():
-            step = minimum(minimum(count - done, STEP), useful + 1)
+            step = minimum(minimum(count - done, self.lists.capacity() - inbox.counts[HELD]), useful + 1)
             for entry in range(step):
                 inbox.free().put(entry, distance, rows[done + entry])
             useful -= inbox.add(step)
@@ -190,15 +190,20 @@ class _Inboxes:
         return self.get(number).close()
 
 
+def _size_for(collector: Collector) -> int:
+    """Once a bound is tight, rows arrive a few at a time. Small inboxes then keep a block's queries in the cache."""
+    return inbox_size(collector, STEP if collector.wanted() == ALL else LANES)
+
+
 def inboxes_for(collector: Collector, selector: Selector, queries: Array) -> Inboxes:
     count = len(queries)
-    lists = CandidateLists.empty(count + 1, inbox_size(collector, STEP))
+    lists = CandidateLists.empty(count + 1, _size_for(collector))
     state = np.empty((count, 2), np.int64), np.empty((count, 2))
     return implement(Inboxes, _Inboxes(collector, selector, queries, lists, *state))
 
 
 def inbox_bytes(collector: Collector) -> int:
-    return 12 * inbox_size(collector, STEP) + 40
+    return 12 * _size_for(collector) + 40
 
 
 @kernel
