@@ -28,6 +28,7 @@ TABLE_BYTES = 2**20  # a table stays in the second-level cache, and so do its ro
 TYPICAL_ROWS = 5  # whose median the screen takes for its origin
 USUAL_NEIGHBOURS = 10  # within a radius
 VERY_WIDE = 4096  # columns, from which many queries would crowd the cache
+LARGEST_BATCH = 256  # rows that are handed on together
 SWEEP_BYTES = 2**14  # rows that stay in the first-level cache while all queries pass
 
 
@@ -41,9 +42,11 @@ def _lowest(distances: Pointer, count: int) -> float:
 
 
 @kernel
-def _collect(inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, rows: Array, only_lowest: bool) -> None:
+def _collect(
+    inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, rows: Array, only_lowest: bool, batch: int
+) -> None:
     """A query's span gives the start of its distances, the start of their rows, and their number."""
-    near = Candidates(scratch(np.float64, STEP), scratch(np.int32, STEP))
+    near = Candidates(scratch(np.float64, LARGEST_BATCH), scratch(np.int32, LARGEST_BATCH))
     for query in range(len(bounds)):
         span = pointer(spans, query)
         known = Candidates(pointer(distances, span[0]), pointer(rows, span[1]))
@@ -55,7 +58,7 @@ def _collect(inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, ro
             chosen = (keys <= bound) & present
             if bits(chosen):
                 waiting = near.put_where(waiting, keys, numbers, chosen)
-            if waiting >= LANES or (waiting and start + LANES >= count):
+            if waiting >= batch or (waiting and start + LANES >= count):
                 bound = inboxes.take(query, near, inboxes.admit(query, near, waiting), False)
                 waiting = 0
         bounds[query] = bound
@@ -125,6 +128,7 @@ class _FromTables(Search):
     def _collect(self, block: Block, inboxes: Inboxes, bounds: Array, tables: Iterable[tuple[int, Any]]) -> None:
         """Each table comes after the number of its first row."""
         only_lowest = block.collector.wanted() == 1 and not block.selector.hides_any()
+        batch = LANES if block.collector.wanted() < ALL else LARGEST_BATCH - LANES  # a bound tightens between batches
         spans = np.zeros((len(bounds), 3), np.int64)
         for first_row, table in tables:
             if isinstance(table, np.ndarray):
@@ -135,7 +139,7 @@ class _FromTables(Search):
                 spans[:, 0] = spans[:, 1] = table.indptr[:-1]
                 spans[:, 2] = np.diff(table.indptr)
                 entries = table.data.astype(np.float64), table.indices.astype(np.int32)
-            _collect(inboxes, bounds, spans, *entries, only_lowest)
+            _collect(inboxes, bounds, spans, *entries, only_lowest, batch)
             block.report(0)
 
 

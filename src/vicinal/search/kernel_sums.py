@@ -20,6 +20,7 @@ from vicinal.runtime.vectors import (
     lowest_bit,
     maximum,
     minimum,
+    multiply_add,
     reinterpret,
     sqrt,
     sum_lanes,
@@ -34,15 +35,16 @@ GAUSSIAN, EXPONENTIAL, TOPHAT, EPANECHNIKOV, LINEAR, COSINE = range(6)  # from t
 NEAREST, SHIFT, ALLOWANCE = range(3)
 HIGH, LOW = range(2)
 HALF_PI = math.pi / 2
+SINE_SERIES = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(9, -1, -1))  # Taylor's
 
 
 @inline
 def _sine(x: Vector) -> Vector:
-    """For 0 ≤ x ≤ π/2, by Taylor's series from the 19th power down."""
+    """For 0 ≤ x ≤ π/2."""
     square = x * x
-    series = 1.0 - square * (1 / (18 * 19))
-    for power in range(17, 1, -2):
-        series = 1.0 - square * (1 / ((power - 1) * power)) * series
+    series = full(0.0, LANES)
+    for coefficient in SINE_SERIES:
+        series = multiply_add(series, square, coefficient)
     return x * series
 
 
