@@ -45,6 +45,13 @@ def test_labels_are_scikit_learns(width, eps):
     assert_array_equal(ours.components_, theirs.components_)
 
 
+def test_a_deep_tree_gives_what_the_scan_does(random):
+    X = random.random((30_000, 3))
+    in_tree, in_scan = (DBSCAN(0.04, min_samples=9, algorithm=name).fit_predict(X) for name in ("kd_tree", "brute"))
+    assert_array_equal(in_tree, in_scan)
+    assert in_tree.max() > 50
+
+
 def test_a_graph_of_the_nearest_links_one_way(random):
     graph = vicinal.kneighbors_graph(random.normal(size=(800, 2)), 3, mode="distance")
     ours, theirs = (

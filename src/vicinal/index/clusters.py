@@ -13,7 +13,6 @@ import numpy as np
 
 from vicinal.index.index import Index
 from vicinal.index.parameters import complete_parameters
-from vicinal.index.plan import Deferred
 from vicinal.index.validation import is_sparse
 from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.hashing import first_copies
@@ -24,7 +23,7 @@ from vicinal.search.linking import OUTSIDE, Census, Forest, Links, flood
 from vicinal.search.points import Points
 from vicinal.search.radius import radius_blocks
 from vicinal.search.selector import EVERY_ROW
-from vicinal.search.tree.linking import link_in_tree
+from vicinal.search.tree.clusters import StepsInTree
 from vicinal.search.tree.search import TreeSearch
 from vicinal.search.wrappers.deduplicated import has_many_copies
 
@@ -65,22 +64,71 @@ def _summable(weights: Array, least: int) -> Array:
 
 
 def _clusters(index: Index, radius: float, least: int, weights: Array | None) -> tuple[Array, Array]:
-    job = replace(index._job(None), selector=EVERY_ROW)  # a row is among its own neighbours
-    count = job.count
+    steps = _steps_for(index, radius)
     can_fall = weights is not None and weights.min() < 0
-    enough = np.inf if can_fall else float(least)
-    census = Census(np.full(count, radius), np.empty(count), NO_WEIGHTS if weights is None else weights, enough)
-    replace(job).fill(census)
-    is_core = census.totals >= least
+    totals = steps.weigh(NO_WEIGHTS if weights is None else weights, np.inf if can_fall else float(least))
+    is_core = totals >= least
     if index.metric == "precomputed":
         return _flooded(index.data, radius, is_core), is_core
-    labels = _numbered(_link(index, job, radius, is_core))
+    labels = _numbered(steps.link(is_core))
     may_border = ~is_core
     if weights is None:
-        may_border &= census.totals > 1  # a row is as near to itself as to any other
+        may_border &= totals > 1  # a row is as near to itself as to any other
     if is_core.any() and may_border.any():
-        _attach_borders(job, radius, np.flatnonzero(may_border), is_core, labels)
+        labels = steps.attach(labels, may_border)
     return labels, is_core
+
+
+def _steps_for(index: Index, radius: float) -> "StepsInTree | _StepsByQuery":
+    search = index._arranged(index._contents)[0]
+    if isinstance(search, TreeSearch) and search.name == "kd_tree":
+        return StepsInTree(search, index.data, radius, index.n_jobs)
+    return _StepsByQuery(replace(index._job(None), selector=EVERY_ROW), radius)  # a row is among its own neighbours
+
+
+class _StepsByQuery:
+    """For any algorithm."""
+
+    def __init__(self, job: Job, radius: float) -> None:
+        self._job = job
+        self._radius = radius
+
+    def weigh(self, weights: Array, enough: float) -> Array:
+        """The weight of each row's neighbours, or at least `enough` of it."""
+        census = Census(np.full(self._job.count, self._radius), np.empty(self._job.count), weights, enough)
+        replace(self._job).fill(census)
+        return census.totals
+
+    def link(self, is_core: Array) -> Array:
+        """For each core row, a number that those of its cluster share.
+
+        A link need be found from only one end, and only between sets. So the largest set's rows are never queries, as
+        in Sutton, Ben-Nun and Barak, "Optimizing Parallel Graph Connectivity Computation via Subgraph Sampling" (2018).
+        """
+        forest = Forest.of(is_core)
+        is_pending = is_core.copy()
+        size = FIRST_ROUND
+        while True:
+            roots = forest.roots().astype(np.int64)
+            largest = np.bincount(roots[is_pending], minlength=1).argmax()
+            others = np.flatnonzero(is_pending & (roots != largest))
+            if not len(others):
+                return roots
+            chosen = others[:: -(-len(others) // size)].copy()
+            selector = changed(EVERY_ROW.only(is_pending), groups=roots).hiding(roots[chosen], roots[chosen] + 1)
+            links = Links(self._radius, forest, chosen, np.arange(len(roots)))
+            replace(self._job.some(chosen), selector=selector).fill(links)
+            is_pending[chosen] = False
+            size *= GROWTH
+
+    def attach(self, labels: Array, may_border: Array) -> Array:
+        """The core rows' labels, and for each border row the least of those within the radius."""
+        queries = np.flatnonzero(may_border)
+        among_cores = replace(self._job.some(queries), selector=EVERY_ROW.only(labels != OUTSIDE))
+        for block, (offsets, _, rows) in radius_blocks(among_cores, np.full(len(queries), self._radius), False):
+            is_reached = np.diff(offsets) > 0
+            labels[queries[block][is_reached]] = np.minimum.reduceat(labels[rows], offsets[:-1][is_reached])
+        return labels
 
 
 def _flooded(graph: Any, radius: float, is_core: Array) -> Array:
@@ -96,36 +144,6 @@ def _flooded(graph: Any, radius: float, is_core: Array) -> Array:
     return labels
 
 
-def _link(index: Index, job: Job, radius: float, is_core: Array) -> Array:
-    """For each core row, a number that those of its cluster share."""
-    search = index._contents.only_search
-    search = search.current if isinstance(search, Deferred) else search
-    if isinstance(search, TreeSearch) and search.name == "kd_tree":
-        return link_in_tree(search, index.data, is_core, radius, job.n_jobs)
-    return _link_in_rounds(job, radius, is_core)
-
-
-def _link_in_rounds(job: Job, radius: float, is_core: Array) -> Array:
-    """A link need be found from only one end, and only between sets. So the largest set's rows are never queries.
-
-    Sutton, Ben-Nun and Barak, "Optimizing Parallel Graph Connectivity Computation via Subgraph Sampling" (2018).
-    """
-    forest = Forest.of(is_core)
-    is_pending = is_core.copy()
-    size = FIRST_ROUND
-    while True:
-        roots = forest.roots().astype(np.int64)
-        largest = np.bincount(roots[is_pending], minlength=1).argmax()
-        others = np.flatnonzero(is_pending & (roots != largest))
-        if not len(others):
-            return roots
-        chosen = others[:: -(-len(others) // size)].copy()
-        selector = changed(EVERY_ROW.only(is_pending), groups=roots).hiding(roots[chosen], roots[chosen] + 1)
-        replace(job.some(chosen), selector=selector).fill(Links(radius, forest, chosen, np.arange(job.count)))
-        is_pending[chosen] = False
-        size *= GROWTH
-
-
 def _numbered(sets: Array) -> Array:
     """Number the sets by their first rows."""
     members = np.flatnonzero(sets != OUTSIDE)
@@ -135,10 +153,3 @@ def _numbered(sets: Array) -> Array:
     labels = np.full(len(firsts), OUTSIDE)
     labels[held[np.argsort(firsts[held])]] = np.arange(len(held))
     return labels.take(sets)
-
-
-def _attach_borders(job: Job, radius: float, queries: Array, is_core: Array, labels: Array) -> None:
-    among_cores = replace(job.some(queries), selector=EVERY_ROW.only(is_core))
-    for block, (offsets, _, rows) in radius_blocks(among_cores, np.full(len(queries), radius), False):
-        is_reached = np.diff(offsets) > 0
-        labels[queries[block][is_reached]] = np.minimum.reduceat(labels[rows], offsets[:-1][is_reached])

@@ -137,6 +137,16 @@ class Shortlists:
         counts[LISTED] += count
         return 0
 
+    def measure(self, query: int, waiting: Candidates, count: int) -> int:
+        """Hand rows on, for as long as the query wants any. Returns how many that was."""
+        done = 0
+        while done < count and pointer(self.limits, query)[BOUND] > -np.inf:
+            step = minimum(count - done, SMALLEST_BATCH) if self.wanted == ALL else count
+            self.formula.measure(pointer(self.queries, query), waiting.after(done), step)
+            self.set_bound(query, self.inboxes.take(query, waiting.after(done), step, True))
+            done += step
+        return done
+
     def tighten(self, query: int, fresh: int) -> int:
         return _thin_out(self, query, fresh, self.listed.capacity() >> 1)
 
@@ -204,9 +214,7 @@ def _thin_out(lists: Shortlists, query: int, fresh: int, leave: int) -> int:
         batch = minimum(batch, count)
         if batch < count:
             partial_sort(waiting, lists.shared.get(1), count, batch, batch)
-        lists.formula.measure(pointer(lists.queries, query), waiting, batch)
-        lists.set_bound(query, lists.inboxes.take(query, waiting, batch, True))
-        measured += batch
+        measured += lists.measure(query, waiting, batch)
         count = keep_within(waiting, waiting.after(batch), count - batch, limits[CUTOFF])
         batch = maximum(lists.wanted, SMALLEST_BATCH)
         if count <= leave:

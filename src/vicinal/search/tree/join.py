@@ -33,7 +33,7 @@ MOST_QUERIES = 2**18
 
 @inline
 def lanes_between(start: int, stop: int) -> int:
-    return (ALL_LANES << minimum(maximum(start, 0), BLOCK)) & (ALL_LANES >> maximum(BLOCK - stop, 0))
+    return (ALL_LANES << minimum(maximum(start, 0), BLOCK)) & (ALL_LANES >> minimum(maximum(BLOCK - stop, 0), BLOCK))
 
 
 @inline
