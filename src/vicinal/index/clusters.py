@@ -1,4 +1,4 @@
-"""DBSCAN's three steps, none of which keeps a neighbourhood: find the core rows, link them, and attach the borders.
+"""DBSCAN's three steps, in bounded memory: find the core rows, link them, and attach the borders.
 
 Ester, Kriegel, Sander and Xu, "A Density-Based Algorithm for Discovering Clusters" (1996). They grow one cluster after
 another from the lowest core row that is left. So clusters are numbered by their first core rows, and a border row
@@ -13,13 +13,15 @@ import numpy as np
 
 from vicinal.index.index import Index
 from vicinal.index.parameters import complete_parameters
+from vicinal.index.plan import Deferred
 from vicinal.index.validation import is_sparse
 from vicinal.runtime.arrays import Array, read_only
 from vicinal.runtime.hashing import first_copies
 from vicinal.runtime.jit import changed
+from vicinal.runtime.threads import IN_CACHE, map_blocks, split
 from vicinal.search.base import Job
 from vicinal.search.collectors import NO_WEIGHTS
-from vicinal.search.linking import OUTSIDE, Census, Forest, Links, flood
+from vicinal.search.linking import OUTSIDE, Census, Forest, Links, flood, join_listed
 from vicinal.search.points import Points
 from vicinal.search.radius import radius_blocks
 from vicinal.search.selector import EVERY_ROW
@@ -27,6 +29,9 @@ from vicinal.search.tree.clusters import StepsInTree
 from vicinal.search.tree.search import TreeSearch
 from vicinal.search.wrappers.deduplicated import has_many_copies
 
+FEW_ROWS = 500  # which are not worth arranging, or compiling an algorithm for
+MOST_LISTED = 64  # neighbours of each row
+LIST_BYTES = 4 * MOST_LISTED
 FIRST_ROUND = 256  # queries
 GROWTH = 3  # from one round to the next
 
@@ -80,14 +85,18 @@ def _clusters(index: Index, radius: float, least: int, weights: Array | None) ->
 
 
 def _steps_for(index: Index, radius: float) -> "StepsInTree | _StepsByQuery":
-    search = index._arranged(index._contents)[0]
+    search = index._contents.only_search
+    if isinstance(search, Deferred) and len(index) > FEW_ROWS:
+        search = search.arranged(index.n_jobs)
     if isinstance(search, TreeSearch) and search.name == "kd_tree":
         return StepsInTree(search, index.data, radius, index.n_jobs)
     return _StepsByQuery(replace(index._job(None), selector=EVERY_ROW), radius)  # a row is among its own neighbours
 
 
 class _StepsByQuery:
-    """For any algorithm."""
+    """For any algorithm. The first step lists a few neighbours of each row, and rows with no more need no other."""
+
+    _census: Census
 
     def __init__(self, job: Job, radius: float) -> None:
         self._job = job
@@ -95,9 +104,9 @@ class _StepsByQuery:
 
     def weigh(self, weights: Array, enough: float) -> Array:
         """The weight of each row's neighbours, or at least `enough` of it."""
-        census = Census(np.full(self._job.count, self._radius), np.empty(self._job.count), weights, enough)
-        replace(self._job).fill(census)
-        return census.totals
+        self._census = Census.empty(np.full(self._job.count, self._radius), weights, enough, MOST_LISTED)
+        replace(self._job).fill(self._census)
+        return self._census.totals
 
     def link(self, is_core: Array) -> Array:
         """For each core row, a number that those of its cluster share.
@@ -106,7 +115,11 @@ class _StepsByQuery:
         in Sutton, Ben-Nun and Barak, "Optimizing Parallel Graph Connectivity Computation via Subgraph Sampling" (2018).
         """
         forest = Forest.of(is_core)
-        is_pending = is_core.copy()
+        listed = self._census.listed
+        map_blocks(
+            lambda rows: join_listed(forest, listed, rows.start, rows.stop), len(listed), LIST_BYTES, self._job.n_jobs
+        )
+        is_pending = is_core & self._census.lacks_rows()
         size = FIRST_ROUND
         while True:
             roots = forest.roots().astype(np.int64)
@@ -123,8 +136,14 @@ class _StepsByQuery:
 
     def attach(self, labels: Array, may_border: Array) -> Array:
         """The core rows' labels, and for each border row the least of those within the radius."""
-        queries = np.flatnonzero(may_border)
+        lacks_rows = self._census.lacks_rows()
+        queries = np.flatnonzero(may_border & lacks_rows)
         among_cores = replace(self._job.some(queries), selector=EVERY_ROW.only(labels != OUTSIDE))
+        # Without their sign, `OUTSIDE` comes after all labels. `NO_ROW` picks the last.
+        core_labels = np.append(labels, OUTSIDE).astype(np.uint32)
+        borders = np.flatnonzero(may_border & ~lacks_rows)
+        for block in split(len(borders), IN_CACHE // LIST_BYTES, 1):
+            labels[borders[block]] = core_labels[self._census.listed[borders[block]]].min(axis=1).view(np.int32)
         for block, (offsets, _, rows) in radius_blocks(among_cores, np.full(len(queries), self._radius), False):
             is_reached = np.diff(offsets) > 0
             labels[queries[block][is_reached]] = np.minimum.reduceat(labels[rows], offsets[:-1][is_reached])

@@ -1,4 +1,4 @@
-"""Collectors for clustering by density, which keep no neighbours: one weighs them, and one links them into sets."""
+"""Collectors for clustering by density, in bounded memory: one weighs neighbours, and one links them into sets."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from vicinal.runtime.jit import changed, kernel, record
 from vicinal.runtime.pointers import pointer
 from vicinal.runtime.vectors import bits, lowest_bit, maximum, minimum
 from vicinal.search.candidates import Candidates
-from vicinal.search.collectors import Collector, Nodes, Summing
+from vicinal.search.collectors import NO_ROW, Collector, Nodes, Summing
 from vicinal.search.merging import Numbers, picked
 
 OUTSIDE = -1  # of every set
@@ -16,35 +16,66 @@ OUTSIDE = -1  # of every set
 
 @record
 class Census(Summing):
-    """The weight of the rows within a radius, or without `weights` their number. It stops at `enough`."""
+    """The weight of the rows within a radius, or without `weights` their number, and a list of the first few.
+
+    It stops once it has `enough` weight, and more rows than the list holds.
+    """
 
     radii: Array
     totals: Array
     weights: Array
     enough: float
+    listed: Array  # padded with `NO_ROW`
+    lengths: Array  # one more than the list holds, if it lacks any rows
+
+    @staticmethod
+    def empty(radii: Array, weights: Array, enough: float, most_listed: int) -> "Census":
+        count = len(radii)
+        listed = np.empty((count, most_listed), np.int32)
+        return Census(radii, np.empty(count), weights, enough, listed, np.empty(count, np.int64))
 
     @property
     def keeps_notes(self) -> bool:
         return len(self.weights) > 0
 
+    def lacks_rows(self) -> Array:
+        return self.lengths > self.listed.shape[1]
+
+    def start(self, query: int) -> float:
+        for entry in range(self.listed.shape[1]):
+            pointer(self.listed, query)[entry] = NO_ROW
+        pointer(self.lengths, query)[0] = 0
+        pointer(self.totals, query)[0] = 0
+        return pointer(self.radii, query)[0]
+
     def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:
         total = pointer(self.totals, query)
+        length = pointer(self.lengths, query)
+        most = self.listed.shape[1]
+        for entry in range(minimum(count, most - length[0])):
+            pointer(self.listed, query)[length[0] + entry] = found.rows[entry]
+        length[0] = minimum(length[0] + count, most + 1)
         if len(self.weights):
             for entry in range(count):
                 total[0] += pointer(self.weights, found.rows[entry])[0]
         else:
             total[0] += count
-        return 0, bound if total[0] < self.enough else -np.inf
+        return 0, -np.inf if total[0] >= self.enough and length[0] > most else bound
 
     def take_nodes(self, query: int, nodes: Nodes) -> int:
         whole = lanes = nodes.lanes() & bits(nodes.farthest() <= pointer(self.radii, query)[0])
         while lanes:
             pointer(self.totals, query)[0] += nodes.weight(lowest_bit(lanes), self.weights)
+            pointer(self.lengths, query)[0] = self.listed.shape[1] + 1
             lanes &= lanes - 1
         return whole
 
     def blank(self, queries: slice, numbers: Numbers) -> "Census":
-        return changed(Summing.blank(self, queries, numbers), weights=picked(self.weights, numbers))
+        return Census.empty(self.radii[queries], picked(self.weights, numbers), self.enough, 0)
+
+    def merge(self, queries: slice, other: "Census", numbers: Numbers) -> None:
+        self.totals[queries] += other.totals
+        self.lengths[queries][other.lacks_rows()] = self.listed.shape[1] + 1
 
 
 @record
@@ -95,6 +126,21 @@ def _flatten(parents: Array) -> None:
     for member in range(len(parents)):
         if parents[member] != OUTSIDE:
             parents[member] = parents[parents[member]]
+
+
+@kernel
+def join_listed(forest: Forest, listed: Array, start: int, stop: int) -> None:
+    """Join some members with those on their lists."""
+    for row in range(start, stop):
+        if forest.parent(row) == OUTSIDE:
+            continue
+        root = forest.root(row)
+        for entry in range(listed.shape[1]):
+            other = pointer(listed, row)[entry]
+            if other == NO_ROW:
+                break
+            if forest.parent(other) != OUTSIDE:
+                root = forest.join(root, forest.root(other))
 
 
 @record
