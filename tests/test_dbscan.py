@@ -52,6 +52,13 @@ def test_a_deep_tree_gives_what_the_scan_does(random):
     assert in_tree.max() > 50
 
 
+def test_a_scan_that_scores_each_pair_once(random):
+    X = random.normal(size=(9000, 60))
+    model = DBSCAN(7.9, min_samples=4, n_jobs=1).fit(X)
+    assert_array_equal(model.labels_, sklearn.cluster.DBSCAN(7.9, min_samples=4).fit_predict(X))
+    assert 100 < len(model.components_) < 8000
+
+
 def test_a_graph_of_the_nearest_links_one_way(random):
     graph = vicinal.kneighbors_graph(random.normal(size=(800, 2)), 3, mode="distance")
     ours, theirs = (

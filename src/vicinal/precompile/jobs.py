@@ -159,10 +159,12 @@ def _densities(dtype: str) -> None:
 
 
 def _clusters(dtype: str) -> None:
-    X = _rows(2 * FEW_ROWS, 3, dtype)
+    X = _rows(10 * FEW_ROWS, 3, dtype)
+    X[:FEW_ROWS] /= 100  # a clump whose rows have too many neighbours to list, and a second one
+    X[FEW_ROWS : 2 * FEW_ROWS] = X[:FEW_ROWS] + 1
     for algorithm in "brute", "kd_tree":
-        vicinal.DBSCAN(0.2, algorithm=algorithm).fit(X)
-    vicinal.DBSCAN(0.2, metric="precomputed").fit(vicinal.pairwise_distances(X))
+        vicinal.DBSCAN(0.1, algorithm=algorithm).fit(X)
+    vicinal.DBSCAN(0.2, metric="precomputed").fit(vicinal.pairwise_distances(X[:FEW_ROWS]))
 
 
 def _imputation(dtype: str) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.atomics import atomic_load, atomic_store, compare_and_swap
 from vicinal.runtime.jit import changed, kernel, record
-from vicinal.runtime.pointers import pointer
+from vicinal.runtime.pointers import pointer, scratch
 from vicinal.runtime.vectors import bits, lowest_bit, maximum, minimum
 from vicinal.search.candidates import Candidates
 from vicinal.search.collectors import NO_ROW, Collector, Nodes, Summing
@@ -27,6 +27,7 @@ class Census(Summing):
     enough: float
     listed: Array  # padded with `NO_ROW`
     lengths: Array  # one more than the list holds, if it lacks any rows
+    takes_late_rows = True
 
     @staticmethod
     def empty(radii: Array, weights: Array, enough: float, most_listed: int) -> "Census":
@@ -61,6 +62,11 @@ class Census(Summing):
         else:
             total[0] += count
         return 0, -np.inf if total[0] >= self.enough and length[0] > most else bound
+
+    def take_late(self, query: int, distance: float, row: int, bound: float) -> float:
+        late = Candidates(scratch(np.float64, 1), scratch(np.int32, 1))
+        late.put(0, distance, row)
+        return self.take(query, late, late, 1, bound)[1]
 
     def take_nodes(self, query: int, nodes: Nodes) -> int:
         whole = lanes = nodes.lanes() & bits(nodes.farthest() <= pointer(self.radii, query)[0])

@@ -22,6 +22,8 @@ from vicinal.search.scan.rerank import BOUND, GIVEN_UP, MEASURED, SCORED, Shortl
 from vicinal.search.scan.traversal import ScanBatch, traverse
 from vicinal.search.screen import screen_kind
 
+MANY_PROBES = 16  # times as many queries make a trial worth its cost
+MOST_MEASURED = 0.2  # of the rows. Measuring them one by one then costs as much as measuring all in tiles
 FEWEST_FOR_A_PILOT = 16  # neighbours
 PROBES = 24
 
@@ -83,6 +85,8 @@ class Scan(Search):
         return shortlist_bytes(collector, self.points) + 8 * len(self.cells.centres) + 32 * self.points.width
 
     def search(self, job: Job) -> None:
+        if self._wants_most_rows(job):
+            return self._direct.search(job)
         waves = self._waves_for(job)
         if waves < FEWEST_WAVES:
             return super().search(job)
@@ -93,6 +97,16 @@ class Scan(Search):
             rows = graph.begin_wave(wave, waves)
             blocks = [rows[span] for span in split(len(rows), largest, threads)]
             run(partial(self._search_in_wave, job, graph, wave, waves), blocks, threads, job.report)
+
+    def _wants_most_rows(self, job: Job) -> bool:
+        """A trial with a few queries spares all the others a filter that rules too little out."""
+        if job.collector.wanted() < ALL or job.count < MANY_PROBES * PROBES:
+            return False
+        numbers = np.arange(PROBES) * job.count // PROBES
+        block = Block(job.read(numbers), numbers, job.collector, job.selector, ignore)
+        points, error = self.metric.embed(block.queries)
+        counts = self._pass(self.cells, block, points, self.error + error, None)[0].counts
+        return bool(np.where(counts[:, GIVEN_UP], 0.5, counts[:, MEASURED] / self.size).mean() > MOST_MEASURED)
 
     def _waves_for(self, job: Job) -> int:
         """Scoring each pair once spares nearly half of the filter's work, but about doubles the rows to measure."""
