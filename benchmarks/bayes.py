@@ -62,13 +62,14 @@ def _accuracy(title, problems, seeds, targets, with_dataeval):
         rows.append([name, f"{100 * truth:.1f}", *_cells(*ours), cautioned, *(_cells(*peer)[0] for peer in peers)])
         print(*rows[-1], sep="  ", file=sys.stderr)
     means = [[method, *_cells(*mean)] for method, mean in zip(methods, np.mean(all_measures, axis=0), strict=True)]
+    print(*means[0], f"(targets: {targets})", sep="  ", file=sys.stderr)
     header = ["problem", "Bayes error", *MEASURES, "cautioned", *(f"{peer} RMSE" for peer in methods[1:])]
     return "\n\n".join(
         [
             f"### Bayes error: {title.lower()}",
             f"From {ROWS:,} rows, {seeds} samples a problem. Errors and widths are in percentage points. "
             "The other methods get standardised columns, and the middle of their bounds is their estimate.",
-            markdown(["mean over problems", *MEASURES], [["target", *targets], *means]),
+            markdown(["mean over problems", *MEASURES], means),
             markdown(header, rows),
         ]
     )

@@ -261,9 +261,7 @@ def check_spatial_case(seed):
 
 def instruction_sets():
     """The environment that selects each instruction tier, and whether this machine can run it."""
-    from numba.core.codegen import get_host_cpu_features
+    from vicinal.runtime.target import TIERS, host_features, settings_for
 
-    from vicinal.runtime.target import TIERS, settings_for
-
-    features = set(get_host_cpu_features().split(","))
+    features = set(host_features().split(","))
     return {tier.name: (settings_for(tier), all(f"+{name}" in features for name in tier.features)) for tier in TIERS}

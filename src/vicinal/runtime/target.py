@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numba
 from numba.core.codegen import get_host_cpu_features
+from numpy._core._multiarray_umath import __cpu_features__
 
 
 class Tier(NamedTuple):
@@ -43,6 +44,11 @@ def best_tier(features: str) -> Tier:
     return next(tier for tier in TIERS if tier.features <= present and not tier.implied & absent)
 
 
+def host_features() -> str:
+    """LLVM's list has no entry for Arm's dot product, so NumPy is asked about that."""
+    return get_host_cpu_features() + ",+neon,+dotprod" * __cpu_features__.get("ASIMDDP", False)
+
+
 def settings_for(tier: Tier) -> dict[str, str]:
     """The environment under which a new process compiles for a tier."""
     return {"NUMBA_CPU_NAME": tier.cpu, "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in sorted(tier.features))}
@@ -51,7 +57,7 @@ def settings_for(tier: Tier) -> dict[str, str]:
 if numba.config.DISABLE_JIT:
     raise ImportError("Vicinal's kernels use vector types that exist only when compiled: unset NUMBA_DISABLE_JIT")
 
-TIER = best_tier(get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES)
+TIER = best_tier(host_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES)
 INSTRUCTIONS = TIER.instructions
 HAS_AVX2 = "avx2" in TIER.features
 HAS_AVX512 = "avx512f" in TIER.features
