@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from multiprocessing import get_context, parent_process
+from multiprocessing import active_children, get_context, parent_process
 from typing import TypeVar
 
 import joblib
@@ -39,8 +39,13 @@ def _start(settings: dict[str, str]) -> None:
 def in_processes(work: Callable[[Task], Result], tasks: Sequence[Task], settings: dict[str, str]) -> list[Result]:
     """Apply `work` to each task, in new processes that have the settings in their environment."""
     count = max(1, min(joblib.cpu_count(), MOST_PROCESSES, available_bytes() // PROCESS_BYTES))
-    try:
-        with ProcessPoolExecutor(count, get_context("spawn"), _start, (settings,)) as pool:
+    others = set(active_children())
+    with ProcessPoolExecutor(count, get_context("spawn"), _start, (settings,)) as pool:
+        try:
             return list(pool.map(work, tasks))
-    except BrokenExecutor:
-        raise OSError("A compiling process was killed, perhaps for lack of memory") from None
+        except BrokenExecutor:
+            raise OSError("A compiling process was killed, perhaps for lack of memory") from None
+        except BaseException:
+            for worker in set(active_children()) - others:  # or the pool would wait for their tasks
+                worker.terminate()
+            raise
