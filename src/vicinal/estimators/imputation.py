@@ -23,8 +23,10 @@ from vicinal.index import Index
 from vicinal.index.parameters import MetricLike
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import split
+from vicinal.search.collectors import NO_ROW, Nearest
 
 LEAST_DONOR_SHARE = 1 / 8  # with fewer donors, a search for each column is cheaper than a longer list
+MOST_TIES = 100  # that a list has space for, beyond its length
 BLOCK_VALUES = 2**21  # of the queries and their neighbours
 
 
@@ -177,9 +179,9 @@ class _Filling:
             return np.where(is_missing[chosen], np.nan, rows[chosen])
 
         receivers = receivers[~is_blank[receivers]]
-        for block in split(len(receivers), BLOCK_VALUES // (length + rows.shape[1]), 1):
+        for block in split(len(receivers), BLOCK_VALUES // (length + MOST_TIES + rows.shape[1]), 1):
             some = receivers[block]
-            distances, nearest = self._index.query(queries(some), length)
+            distances, nearest = self._listed(queries(some), length)
             for column in np.flatnonzero(is_open[some].any(axis=0)).tolist():
                 lacking = np.flatnonzero(is_open[some, column])
                 is_settled, means = self._among_listed(column, distances[lacking], nearest[lacking])
@@ -192,9 +194,16 @@ class _Filling:
                 rows[left[block], column] = np.concatenate([*self._among_donors(column, queries(left[block]))])
 
     def _list_length(self, gaps: Array) -> int:
-        """So many rows nearly always hold k donors, and one that shows where their ties end."""
+        """So many rows nearly always hold k donors."""
         share = max(np.average(self._donors, weights=gaps) / len(self._index), LEAST_DONOR_SHARE)
-        return min(math.ceil((self._k + 2 * math.sqrt(self._k) + 4) / share), len(self._index))
+        return min(math.ceil((self._k + 2 * math.sqrt(self._k) + 2) / share), len(self._index))
+
+    def _listed(self, queries: Array, length: int) -> tuple[Array, Array]:
+        """The nearest rows, and those that tie with the last. Padding follows them, unless there are too many."""
+        found = Nearest.empty(len(queries), length, ties=MOST_TIES)
+        self._index._job(queries).fill(found)
+        width = np.count_nonzero((found.rows != NO_ROW).any(axis=0)) + 1
+        return found.distances[:, :width], found.rows[:, :width]
 
     def _places(self, column: int) -> int:
         return min(self._k, int(self._donors[column]))
@@ -213,10 +222,10 @@ class _Filling:
         """Which queries' lists hold all their donors, and the means of those."""
         k = self._places(column)
         values = self._stored[nearest, column].astype(np.float64)
-        is_donor = ~np.isnan(values)
+        is_donor = ~np.isnan(values) & (nearest != NO_ROW)
         has_place = is_donor & (is_donor.cumsum(axis=1) <= k)
         last = np.where(has_place, distances, -np.inf).max(axis=1)
-        lists_all_ties = (last < distances[:, -1]) | (last == np.inf) | (nearest.shape[1] == len(self._index))
+        lists_all_ties = (last < distances[:, -1]) | (last == np.inf)
         is_settled = (has_place.sum(axis=1) == k) & lists_all_ties
         if not is_settled.any():
             return is_settled, np.empty(0)

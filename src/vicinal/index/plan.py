@@ -19,7 +19,7 @@ from vicinal.metrics.boolean import Boolean
 from vicinal.metrics.norms import Euclidean, Manhattan
 from vicinal.metrics.products import InnerProduct
 from vicinal.metrics.sparse import SparseMetric
-from vicinal.metrics.unfiltered import Function, Precomputed
+from vicinal.metrics.unfiltered import Function, NanEuclidean, Precomputed
 from vicinal.runtime.arrays import Array, own_copy, read_only
 from vicinal.runtime.hashing import first_copies
 from vicinal.runtime.threads import Lock, ignore, split
@@ -44,7 +44,7 @@ TOO_FEW_TO_PROBE = 1000
 WIDEST_TREE = 256  # columns
 PROBES = 32
 PROBE_K = 10
-SHIPPED_SPACES = Euclidean, Manhattan, InnerProduct  # a package carries the kernels that search in them
+SHIPPED_SPACES = Euclidean, Manhattan, InnerProduct, NanEuclidean  # a package carries the kernels that search in them
 WORTH_COMPILING = 1e8  # nanoseconds. Compiling takes far longer, but only once, and every process loses this again
 _LOST_IN_SPACE: dict[type, float] = defaultdict(float)  # by all of this process's direct searches
 

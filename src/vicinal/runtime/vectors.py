@@ -172,6 +172,17 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def add_known_square(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + (a − b)², or total where that is NaN. As three operations, a tile's gaps would not fit the registers."""
+
+    def build(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        gap = builder.fsub(a, b)
+        return builder.select(builder.fcmp_ordered("==", gap, gap), _llvm("fmuladd")(builder, gap, gap, total), total)
+
+    return elementwise(build, None, (total, a, b))
+
+
+@intrinsic
 def count_bits(_: Any, words: Any) -> Any:
     return elementwise(None, _llvm("ctpop"), (words,))
 

@@ -13,6 +13,7 @@ from vicinal.runtime.memory import load_first, store
 from vicinal.runtime.pointers import Pointer, pointer
 from vicinal.runtime.vectors import (
     Vector,
+    add_known_square,
     bits,
     convert,
     count_bits,
@@ -84,8 +85,7 @@ class KnownSquares(Filter):
         return (reach * self.zoom) * (reach * self.zoom) / len(self.centre)
 
     def add(self, total: Vector, row_words: Vector, query_words: Vector) -> Vector:
-        gaps = reinterpret(row_words, np.float32) - reinterpret(query_words, np.float32)
-        return where(gaps == gaps, multiply_add(gaps, gaps, total), total)
+        return add_known_square(total, reinterpret(row_words, np.float32), reinterpret(query_words, np.float32))
 
     def score_tile(self, tile: TileWords, words: int, row_terms: Pointer, query_terms: Pointer) -> Vector:
         width = len(self.centre)
