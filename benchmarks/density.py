@@ -84,15 +84,17 @@ def _clustering(source, rows=0, width=0, neighbours=20, min_samples=10):
 
 
 CLUSTERINGS = [
-    _clustering("clustered", 300_000, 2),
-    _clustering("clustered", 100_000, 2, 500),
-    _clustering("uniform", 200_000, 3, 10),
-    _clustering("clustered", 100_000, 5, 50),
+    _clustering("clustered", 200_000, 2),
+    _clustering("clustered", 50_000, 2, 500),
+    _clustering("uniform", 100_000, 3, 10),
+    _clustering("clustered", 50_000, 5, 50),
     _clustering("clustered", 30_000, 10, 50),
     _clustering("clustered", 30_000, 32, 50),
     _clustering("clustered", 20_000, 128, 50),
     *map(_clustering, ("LiDAR, scan order", "bunny", "diamonds", "letter", "covtype, standardised", "SIFT")),
 ]
+ALL_PAIRS = 60_000  # rows. intelex compares all pairs, so beyond these scikit-learn is by far the faster
+WIDEST_GRID = 10  # columns. The `dbscan` package takes up to 20, but slows down steeply
 DENSE = """
 import time, numpy, vicinal
 X = numpy.random.default_rng(0).random((1_000_000, 2))
@@ -107,13 +109,13 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 def _intelex_clusters(X, eps, min_samples):
     from sklearnex.cluster import DBSCAN
 
-    return partial(DBSCAN(eps, min_samples=min_samples).fit, X)
+    return partial(DBSCAN(eps, min_samples=min_samples).fit, X) if len(X) <= ALL_PAIRS else None
 
 
 def _grid_clusters(X, eps, min_samples):
     from dbscan import DBSCAN
 
-    return partial(DBSCAN, X, eps, min_samples) if X.shape[1] <= 20 else None
+    return partial(DBSCAN, X, eps, min_samples) if X.shape[1] <= WIDEST_GRID else None
 
 
 def dbscan(options):

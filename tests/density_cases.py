@@ -1,6 +1,7 @@
 """Kernel sums, clusters and imputed values, worked out directly from tables of distances."""
 
 import numpy as np
+from metric_cases import CASES, draw_case
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import draw_data, euclidean
 from scipy.special import logsumexp
@@ -94,6 +95,15 @@ def check_cluster_case(seed, algorithms=("brute", "kd_tree", "kd_tree", "ball_tr
     X = draw_data(random, dtypes)[0][:2500]
     options = {"algorithm": str(random.choice(algorithms)), "leaf_size": int(random.choice([1, 30, 100]))}
     check_clusters(random, X, vicinal.pairwise_distances(X), **options)
+
+
+def check_metric_clusters(case, seed):
+    random = np.random.default_rng(seed)
+    metric, parameters, X, _ = draw_case(random, case, [np.float64])
+    if metric != "inner_product":
+        X = X[:2500]
+        options = {"metric": metric, "metric_params": parameters, "algorithm": str(random.choice(CASES[case]))}
+        check_clusters(random, X, vicinal.pairwise_distances(X, None, metric, parameters), **options)
 
 
 def imputed(X, Q, k, weights):

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from density_cases import check_cluster_case, check_density_case, check_imputer_case, check_metric_clusters
 from histories import KINDS, check_history
 from metric_cases import CASES, check_metric_case
 from oracle import check_euclidean_case, check_graph_case, check_screen_case, check_spatial_case, instruction_sets
@@ -28,6 +29,14 @@ def soak(first, last):
                 check_spatial_case(seed // 50)
             elif seed % 250 == 2:
                 check_graph_case(seed // 250, ["euclidean", "cityblock", "cosine", "ip", "jaccard"])
+            elif seed % 100 == 6:
+                check_cluster_case(seed // 100, dtypes=DTYPES[:2])
+            elif seed % 200 == 14:
+                check_metric_clusters(names[seed // 200 % len(names)], seed)
+            elif seed % 100 == 18:
+                check_density_case(seed // 100, dtypes=DTYPES[:2])
+            elif seed % 100 == 22:
+                check_imputer_case(seed // 100)
             elif seed % 8 == 4:
                 check_screen_case(seed // 8, ["euclidean", "cosine", "ip"], dtypes=DTYPES)
             else:

@@ -15,26 +15,23 @@ from vicinal import DBSCAN
 
 
 def test_awkward_data():
-    for seed in range(40):
+    for seed in range(25):
         check_cluster_case(seed, ["brute", "kd_tree"])
 
 
 @pytest.mark.parametrize(
-    ("metric", "parameters", "form"),
+    ("metric", "form"),
     [
-        ("cosine", None, np.asarray),
-        ("haversine", None, np.asarray),
-        ("euclidean", {"boxsize": 1.5}, np.asarray),
-        ("cosine", None, sparse.csr_array),
-        ("jaccard", None, lambda X: vicinal.PackedBits((X * 170).astype(np.uint8))),
-        ("precomputed", None, lambda X: vicinal.pairwise_distances(X) * (1 + X[:, :1])),  # not symmetric
+        ("haversine", np.asarray),
+        ("cosine", sparse.csr_array),
+        ("precomputed", lambda X: vicinal.pairwise_distances(X) * (1 + X[:, :1])),  # not symmetric
     ],
 )
-def test_other_metrics(random, metric, parameters, form):
+def test_other_metrics(random, metric, form):
     X = form(random.uniform(0, 1.5, (1200, 2)))
-    table = vicinal.pairwise_distances(X, None, metric, parameters)
+    table = vicinal.pairwise_distances(X, None, metric)
     for _ in range(6):
-        check_clusters(random, X, table, metric=metric, metric_params=parameters)
+        check_clusters(random, X, table, metric=metric)
 
 
 @pytest.mark.parametrize(("width", "eps"), [(2, 0.12), (2, 0.6), (12, 2.6)])
@@ -57,6 +54,13 @@ def test_a_scan_that_scores_each_pair_once(random):
     model = DBSCAN(7.9, min_samples=4, n_jobs=1).fit(X)
     assert_array_equal(model.labels_, sklearn.cluster.DBSCAN(7.9, min_samples=4).fit_predict(X))
     assert 100 < len(model.components_) < 8000
+
+
+def test_large_clusters_that_one_pair_of_rows_joins(random):
+    X = random.random((9000, 3)) + np.arange(9000)[:, None] % 3 * [10, 0, 0]
+    X[[-3, -2]] = [1.5, 0.5, 0.5], [9.5, 0.5, 0.5]
+    labels = DBSCAN(8, algorithm="brute").fit_predict(X)
+    assert_array_equal(labels, np.arange(9000) % 3 == 2)
 
 
 def test_a_graph_of_the_nearest_links_one_way(random):
@@ -83,7 +87,10 @@ def test_memory_does_not_grow_with_the_radius(random):
 
 
 def test_it_is_saved(random, tmp_path):
-    models = [DBSCAN(0.3).fit(X) for X in (random.normal(size=(200, 2)), sparse.csr_array(np.eye(3).repeat(5, 0)))]
+    models = [
+        DBSCAN(0.3, metric="cosine").fit(X)
+        for X in (random.normal(size=(200, 2)), sparse.csr_array(np.eye(3).repeat(5, 0)))
+    ]
     vicinal.save(models, tmp_path / "models")
     for model, again in zip(models, vicinal.load(tmp_path / "models"), strict=True):
         assert_array_equal(again.labels_, model.labels_)

@@ -17,12 +17,12 @@ def with_gaps(random, X, share=0.2):
 
 
 def test_awkward_data():
-    for seed in range(80):
+    for seed in range(50):
         check_imputer_case(seed)
 
 
 def test_the_filter_loses_no_neighbour():
-    for seed in range(40):
+    for seed in range(25):
         check_metric_case("nan_euclidean", seed)
 
 

@@ -28,7 +28,7 @@ METRICS = [
 
 
 def test_sums_and_tolerances_on_awkward_data():
-    for seed in range(60):
+    for seed in range(40):
         check_density_case(seed, ["brute", "kd_tree"])
 
 
@@ -124,10 +124,10 @@ def test_auto_is_likeliest_and_survives_copies(random, kernel):
 
 
 def test_auto_from_some_rows_is_near_that_from_all(random, monkeypatch):
-    X = random.standard_t(3, (5000, 2))
-    from_some = KernelDensity(bandwidth="auto").fit(X).bandwidth_
-    monkeypatch.setattr("vicinal.estimators.density.bandwidths.MOST_LEFT_OUT", len(X))
-    assert from_some == pytest.approx(KernelDensity(bandwidth="auto").fit(X).bandwidth_, rel=0.03)
+    X = random.standard_t(3, (3000, 2))
+    from_all = KernelDensity(bandwidth="auto").fit(X).bandwidth_
+    monkeypatch.setattr("vicinal.estimators.density.bandwidths.MOST_LEFT_OUT", 1000)
+    assert from_all == pytest.approx(KernelDensity(bandwidth="auto").fit(X).bandwidth_, rel=0.03)
 
 
 def test_a_trees_density_is_the_sum(random):

@@ -7,9 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vicinal.estimators.density.kernels import Kernel, log_tolerance
 from vicinal.estimators.neighbors import Neighbors
-from vicinal.estimators.options import checked_sample_weight
 from vicinal.index import Index, answers
 from vicinal.index.kernel_sums import KernelSums
 from vicinal.index.parameters import check_parameters
@@ -92,7 +90,7 @@ class Tree:
             )
         metric, parameters = metric_options(metric, 2, kwargs)
         self._index = build_index(X, metric, self._algorithm, leaf_size=leaf_size, metric_params=parameters)
-        self.sample_weight = checked_sample_weight(sample_weight, len(self._index), may_be_negative=True)
+        self.sample_weight = None if sample_weight is None else np.array(sample_weight)
 
     @classmethod
     def _around(cls, index: Index, sample_weight: Array | None) -> Self:
@@ -198,6 +196,10 @@ class Tree:
         -------
         ndarray of shape (n_queries,)
         """
+        # A tree's other queries need neither SciPy nor scikit-learn, which are slow to import.
+        from vicinal.estimators.density.kernels import Kernel, log_tolerance
+        from vicinal.estimators.options import checked_sample_weight
+
         smoother = Kernel.among(kernel, self._index)
         log_atol = log_tolerance(atol, rtol)
         sums = KernelSums(self._index._job(X), checked_sample_weight(self.sample_weight, len(self._index)))

@@ -6,6 +6,7 @@ belongs to the lowest that reaches it.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from vicinal.search.collectors import NO_WEIGHTS
 from vicinal.search.linking import OUTSIDE, Census, Forest, Links, flood, join_listed
 from vicinal.search.points import Points
 from vicinal.search.radius import radius_blocks
-from vicinal.search.selector import EVERY_ROW
+from vicinal.search.selector import EVERY_ROW, Selector
 from vicinal.search.tree.clusters import StepsInTree
 from vicinal.search.tree.search import TreeSearch
 from vicinal.search.wrappers.deduplicated import has_many_copies
@@ -33,6 +34,7 @@ FEW_ROWS = 500  # which are not worth arranging, or compiling an algorithm for
 MOST_LISTED = 64  # neighbours of each row
 LIST_BYTES = 4 * MOST_LISTED
 FIRST_ROUND = 256  # queries
+MANY_QUERIES = 500  # of one set
 GROWTH = 3  # from one round to the next
 
 
@@ -127,11 +129,11 @@ class _StepsByQuery:
             others = np.flatnonzero(is_pending & (roots != largest))
             if not len(others):
                 return roots
-            chosen = others[:: -(-len(others) // size)].copy()
-            selector = changed(EVERY_ROW.only(is_pending), groups=roots).hiding(roots[chosen], roots[chosen] + 1)
-            links = Links(self._radius, forest, chosen, np.arange(len(roots)))
-            replace(self._job.some(chosen), selector=selector).fill(links)
-            is_pending[chosen] = False
+            chosen = others[:: -(-len(others) // size)]
+            for queries, selector in _outside_own_sets(chosen, roots, is_pending):
+                links = Links(self._radius, forest, queries, np.arange(len(roots)))
+                replace(self._job.some(queries), selector=selector).fill(links)
+                is_pending[queries] = False
             size *= GROWTH
 
     def attach(self, labels: Array, may_border: Array) -> Array:
@@ -148,6 +150,15 @@ class _StepsByQuery:
             is_reached = np.diff(offsets) > 0
             labels[queries[block][is_reached]] = np.minimum.reduceat(labels[rows], offsets[:-1][is_reached])
         return labels
+
+
+def _outside_own_sets(chosen: Array, roots: Array, is_pending: Array) -> Iterator[tuple[Array, Selector]]:
+    """A query passes over its own set's rows one by one. For many of one set, a mask lets the index do better."""
+    has_many = np.bincount(roots[chosen]) >= MANY_QUERIES
+    for root in np.flatnonzero(has_many):
+        yield chosen[roots[chosen] == root], EVERY_ROW.only(is_pending & (roots != root))
+    rest = chosen[~has_many[roots[chosen]]]
+    yield rest, changed(EVERY_ROW.only(is_pending), groups=roots).hiding(roots[rest], roots[rest] + 1)
 
 
 def _flooded(graph: Any, radius: float, is_core: Array) -> Array:

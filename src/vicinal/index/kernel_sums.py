@@ -29,6 +29,8 @@ class KernelSums:
         self._total_weight = float(job.source.size)
         self._log_heaviest = 0.0
         if weights is not None:
+            if len(weights) != job.source.issued:
+                raise ValueError(f"There are {len(weights)} weights for {job.source.issued} row numbers")
             self._log_heaviest = math.log(weights.max())
             relative = weights / weights.max()
             self._weights = np.where(relative >= LIGHTEST, relative, 0)

@@ -13,10 +13,11 @@ from vicinal.index.pairwise import pairwise_distances
 from vicinal.runtime.arrays import Array
 
 RULES = "scott", "silverman", "auto"
-MOST_LEFT_OUT = 2000  # rows. Each is scored against all others
+MOST_LEFT_OUT = 10_000  # rows. Each is scored against all others
 STEP = math.log(1.5)  # between the first bandwidths that are tried
 PATIENCE = 2  # steps past the best
-PRECISION = 0.003  # of the bandwidth, relatively
+RTOL = 1e-5  # of each density
+PRECISION = 0.01  # of the bandwidth, relatively
 
 
 def choose_bandwidth(rule: str, kernel: Kernel, index: Index, weights: Array | None) -> float:
@@ -66,13 +67,13 @@ def _most_likely(kernel: Kernel, index: Index, weights: Array, widest: float) ->
     job = index._job(None)
     gaps = answers.nearest(job, 1)[0][:, 0]
     chosen, shares = _left_out(gaps, weights)
-    sums = KernelSums(job.some(chosen), weights)
+    sums = KernelSums(job.some(chosen), weights if np.ptp(weights) else None)
 
     # A bounded kernel must reach every row. The others spread at least as far as the nearest rows lie, at their best.
     least = gaps.max() if kernel.shape.is_bounded else np.average(gaps, weights=weights) / kernel.spread() / 2
 
     def loss(log_ratio: float) -> float:
-        return -float(np.average(kernel.log_sums(sums, least * math.exp(log_ratio)), weights=shares))
+        return -float(np.average(kernel.log_sums(sums, least * math.exp(log_ratio), rtol=RTOL), weights=shares))
 
     losses = [np.inf]
     while len(losses) - 1 - np.argmin(losses) < PATIENCE and least * math.exp(STEP * (len(losses) - 1)) < 2 * widest:
