@@ -24,6 +24,7 @@ MODULES = {
     "density": ["kernel_density", "dbscan", "imputer"],
     "bayes": ["bayes_error", "gaussian_models"],
     "bayes_models": ["bayes_models"],
+    "learned": ["learned", "learned_held_back", "learned_speed"],
     "wide": ["wide"],
     "cliffs": ["cliffs", "few_queries", "graph"],
     "commands": ["commands"],

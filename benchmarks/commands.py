@@ -109,7 +109,7 @@ def _predict(figures, table, folder):
         folder / name for name in ("training.csv", "queries.csv", "model", "ours.csv", "theirs.csv")
     )
     _table(5_000, 10).write_csv(training)
-    _run(*VICINAL, "fit", training, "--target", "label", "--output", model)
+    _run(*VICINAL, "fit", training, "--target", "label", "--model", "knn", "--output", model)
     estimator = vicinal.load(model).estimator
     joblib.dump(_peer_model(training, estimator), folder / "peer")
     predict, runs = partial(_run, *VICINAL, "predict", model, queries, "--output", ours), {}
@@ -121,6 +121,13 @@ def _predict(figures, table, folder):
     assert (pl.read_csv(ours)["prediction"] == pl.read_csv(theirs)["prediction"]).mean() > 0.97
     label = f"1,000,000 × 10 from CSV to CSV; 5,000 training rows, k={estimator.n_neighbors}, {estimator.metric}"
     table.add(label, {OURS: runs[1_000_000][0], PEER: peer_seconds})
+    _run(*VICINAL, "fit", training, "--target", "label", "--output", model)
+    seconds, _ = predict()
+    figures.add(
+        "`predict`, the same by learned neighbours",
+        "≤ 1.5× k-NN's",
+        f"{duration(seconds)}, {seconds / runs[1_000_000][0]:.2f}× k-NN's",
+    )
     peaks = f"{runs[1_000_000][1] / 1e6:.0f} MB and {runs[3_000_000][1] / 1e6:.0f} MB"
     figures.add(
         "`predict`, peak memory on 1,000,000 and 3,000,000 rows",

@@ -27,8 +27,10 @@ def network_scores(X: Array, labels: Array, Q: Array, random: np.random.Generato
     truth = np.eye(classes, dtype=np.float32)[:, labels].copy()
 
     def layers(parameters: Array) -> tuple[Array, Array, Array]:
-        first, second, biases = np.split(parameters.astype(np.float32), [UNITS * width, len(parameters) - classes])
-        return first.reshape(UNITS, width), second.reshape(classes, UNITS), biases[:, None]
+        flat = parameters.astype(np.float32)
+        first = flat[: UNITS * width].reshape(UNITS, width)
+        second = flat[UNITS * width : -classes].reshape(classes, UNITS)
+        return first, second, flat[-classes:, None]
 
     def loss(parameters: Array) -> tuple[float, Array]:
         first, second, biases = layers(parameters)

@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs as it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import json
 import sys
 import tempfile
@@ -29,6 +31,9 @@ def main(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """Exact nearest neighbours and Bayes decisions, for tables."""
+    # The libraries make a million lasting objects. Searching them for cycles would take a quarter of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _evaluate(table: Any, target: str, report: Path | None, as_json: bool = False, **options: Any) -> None:

@@ -15,7 +15,7 @@ from vicinal.learned.voting import Blend
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.threads import single_threaded_blas
 
-ROUNDS = 4
+ROUNDS = 3  # and one more if each sees only a sample of the cases
 STEPS = 8  # of L-BFGS in each round
 MOST_CASES = 60_000  # to learn from. All are neighbours afterwards
 MOST_QUERIES = 6_000  # in a round, or a quarter of the cases if that is more
@@ -140,7 +140,7 @@ def learn(segments: Segments, cases: Cases, n_jobs: int | None) -> Learned:
     with single_threaded_blas():
         likelihood = Likelihood(segments, cases)
         parameters = _first_parameters(likelihood, random)
-        for _ in range(ROUNDS):
+        for _ in range(ROUNDS + (len(y) > MOST_QUERIES)):
             chosen = _sample(len(y), max(MOST_QUERIES, len(y) // 4), random)
             points = np.ascontiguousarray(likelihood.points(parameters)[:, : sum(parameters.directions.shape)])
             index = Index(points, "manhattan", n_jobs=n_jobs, copy=False)
