@@ -11,7 +11,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from sklearn.decomposition import PCA
+from scipy.stats import rankdata
+from sklearn.linear_model import ridge_regression
+from sklearn.utils.extmath import randomized_svd
 
 from vicinal.bayes.estimate import BayesErrorEstimate
 from vicinal.plot import error_against_k
@@ -22,6 +24,7 @@ from vicinal.tables.writing import printable
 
 MOST_DOTS = 1500
 MOST_COLOURS = 10
+ROWS_PER_COORDINATE = 5  # with fewer, some direction would part the classes by chance
 # The browser draws the letters, so every script shows, and a dollar sign in a label starts no formula.
 STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
@@ -64,11 +67,25 @@ def _choice_of_k(evaluation: Evaluation, ax: Axes) -> None:
     error_against_k(search, ax=ax)
 
 
+def _plane(points: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Two coordinates: along which the outcomes change most, or failing those, along which the points vary most."""
+    count, width = points.shape
+    centred = np.c_[points - points.mean(axis=0), np.zeros(count)]  # a lone column still makes a plane
+    axes = np.zeros((width + 1, 0))
+    if count > ROWS_PER_COORDINATE * width and centred.any():
+        penalty = np.sum(centred**2) / width / 10
+        slopes = ridge_regression(centred, outcomes - outcomes.mean(axis=0), penalty).reshape(-1, width + 1).T
+        leading = np.linalg.svd(centred @ slopes, full_matrices=False)[2][: 1 if outcomes.shape[1] <= 2 else 2]
+        axes = np.linalg.qr(slopes @ leading.T)[0]
+    principal = randomized_svd(centred - centred @ axes @ axes.T, 2, random_state=0)[2].T
+    return centred @ np.c_[axes, principal][:, :2]
+
+
 def _map_of_rows(evaluation: Evaluation, ax: Axes) -> None:
     rows = _sample(evaluation.rows)
-    padded = np.c_[evaluation.learned_space[rows], np.zeros(len(rows))]  # a lone column still makes a plane
-    across, up = PCA(2, random_state=0).fit_transform(padded).T
     targets = evaluation.targets[rows]
+    outcomes = targets[:, None] == np.unique(targets) if evaluation.classes else rankdata(targets)[:, None]
+    across, up = _plane(evaluation.learned_space[rows], outcomes).T
     if not evaluation.classes:
         dots = ax.scatter(across, up, c=targets, s=10, linewidths=0)
         ax.figure.colorbar(dots, label=_label(evaluation.target))
@@ -123,7 +140,7 @@ def charts(evaluation: Evaluation) -> Iterator[tuple[str, bytes]]:
         caption += ["The band is an estimate of the best that any classifier could reach.", *found.cautions]
     yield " ".join(caption), _svg(_models, evaluation)
     yield "Plain k-NN: the choice of k, the metric and the weights.", _svg(_choice_of_k, evaluation)
-    yield "The rows in the learned space, along its two principal axes.", _svg(_map_of_rows, evaluation)
+    yield "The rows in the learned space, seen from where the target shows best.", _svg(_map_of_rows, evaluation)
     if evaluation.classes:
         yield (
             "Calibration, with 95% intervals: on the diagonal, probabilities mean what they say.",

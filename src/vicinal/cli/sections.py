@@ -71,7 +71,7 @@ def models_section(evaluation: Evaluation, brief: bool) -> Section:
         rows.append([MODELS[name].title.removesuffix(" covariance" if brief else ""), *cells])
     which = "later" if evaluation.forecast else "held-out"
     remarks = [
-        f"On {evaluation.held_out:,} {which} rows, with 95% intervals. No model was tuned on the rows it predicted.",
+        f"On {evaluation.held_out:,} {which} rows, with 95% intervals. No model had seen the rows it predicted.",
         f"k-NN, tuned on all rows: {evaluation.choice}.",
         f"'vicinal fit --model {evaluation.best}' fits the best.",
     ]
