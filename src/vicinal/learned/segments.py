@@ -9,7 +9,7 @@ from vicinal.learned.voting import mixed
 from vicinal.runtime.arrays import Array, read_only
 
 MOST_SEGMENTS = 8  # of a column, besides its tails
-SEGMENT_BUDGET = 256  # of all columns together, unless there are more columns than that
+SEGMENT_BUDGET = 384  # of all columns together, unless there are more columns than that
 LONG_TAIL = 4.1  # times the rest of its segment. Not a round ratio, which whole numbers would meet up to rounding
 
 

@@ -21,9 +21,9 @@ MOST_TERMS = 768
 MOST_SLOPES = 2**14
 FEW_COLUMNS = 32
 FALSE_DISCOVERIES = 0.1  # the chance that any term is kept if none is related
-FIRST_VARIANCES = np.array([4.0, 1.2])  # of lines and of ramps, summed over the variables
+FIRST_VARIANCES = np.array([2.0, 0.3])  # of lines and of ramps, summed over the variables
 HEARSAY = 0.3  # how many slopes' worth of evidence those count for
-POOLING = 2.0  # how many slopes' worth of evidence it takes to move a variable's variance off the common one
+POOLING = 4.0  # how many slopes' worth of evidence it takes to move a variable's variance off the common one
 UPDATES = 2  # of the variances, in each round
 
 
