@@ -22,6 +22,7 @@ from vicinal.runtime.threads import check_n_jobs, single_threaded_blas
 
 MOST_REPEATS = 3
 REPEATED_ROWS = 8_000  # smaller tables are cross-validated several times
+LEAST_REPEATED_ROWS = 1_000  # with fewer, the luck of the sample swamps that of the folds
 FALLS_TO_COME = 1.2  # it would be 1 if the excess error went as 1/rows; flexible models learn more slowly
 STEEP_FALL = 0.01
 LEAST_EVIDENCE = 8.0  # in log likelihood: the winning blend gains up to about 4 on labels that are pure noise
@@ -92,6 +93,8 @@ def _wilson(error: float, count: float, z: float) -> tuple[float, float]:
 def _cross_validated(rows: Rows, members: list[Candidate]) -> tuple[Outcomes, Array]:
     """The blend's outcomes, and how much each row's risk fell over the last doubling of the training rows."""
     repeats = np.clip(REPEATED_ROWS // (len(rows.X) * len(members)), 1, MOST_REPEATS)
+    if len(rows.X) < LEAST_REPEATED_ROWS:
+        repeats = 1
     # Fresh folds, so that luck in those that selected the members does not flatter them.
     splits = [rows.with_new_folds() for _ in range(repeats)]
     outcomes = Outcomes(*np.mean([split.outcomes(members) for split in splits], axis=0))

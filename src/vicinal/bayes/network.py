@@ -12,6 +12,7 @@ from vicinal.runtime.arrays import Array
 
 UNITS = 20
 MOST_STEPS = 200
+FEW_ROWS = 500  # for which half as many steps do as well
 
 
 def _inputs(rows: Array) -> Array:
@@ -47,6 +48,7 @@ def network_scores(X: Array, labels: Array, Q: Array, random: np.random.Generato
 
     first = random.normal(0, [*[1.5 / width**0.5] * (width - 1), 1], (UNITS, width))
     start = np.concatenate([first.ravel(), random.normal(0, 0.1, classes * (UNITS + 1))])
-    fitted = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxfun": MOST_STEPS, "ftol": 1e-6})
+    steps = MOST_STEPS // 2 if count < FEW_ROWS else MOST_STEPS
+    fitted = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxfun": steps, "ftol": 1e-6})
     first, second, biases = layers(fitted.x)
     return (second @ np.tanh(first @ _inputs(Q)) + biases).T.astype(np.float64)

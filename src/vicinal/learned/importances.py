@@ -12,6 +12,7 @@ LEAST_ROWS = 32
 MOST_ROWS = 500
 MOST_VALUES = 2**22  # of the queries that are held at once
 MOST_TESTED = 250  # variables. Beyond that, those with the least weight and trend are taken not to matter
+MOST_TESTED_VALUES = 500_000  # those variables × all columns
 
 
 def _predictions(model: Model, positions: Array) -> Array:
@@ -24,7 +25,7 @@ def _candidates(model: Model) -> Array:
     owners = learned.variables[learned.segments.columns]
     trends = np.abs(learned.trend_rises).sum(axis=1)
     sizes = np.bincount(owners, learned.steps / learned.steps.sum() + trends / (trends.sum() or 1))
-    return np.argsort(-sizes, kind="stable")[:MOST_TESTED]
+    return np.argsort(-sizes, kind="stable")[: min(MOST_TESTED, MOST_TESTED_VALUES // len(learned.variables) + 1)]
 
 
 def importances(model: Model) -> Array:
