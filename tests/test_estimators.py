@@ -6,7 +6,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn.neighbors
-from imblearn.over_sampling import SMOTE
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.cluster import DBSCAN
@@ -212,10 +211,6 @@ def test_in_pipelines_searches_and_other_estimators(data):
     assert_allclose(unrolled.fit_transform(X), Isomap(**options).fit_transform(X), atol=1e-8)
     tsne = TSNE(metric="precomputed", init="random", perplexity=5, max_iter=250)
     assert np.isfinite(make_pipeline(vicinal.KNeighborsTransformer(n_neighbors=17), tsne).fit_transform(X)).all()
-    resampled = (
-        SMOTE(k_neighbors=k, random_state=0).fit_resample(X, y)[0] for k in (vicinal.NearestNeighbors(n_neighbors=6), 5)
-    )
-    assert_allclose(*resampled)
 
 
 @pytest.mark.parametrize("model", [KNeighborsRegressor(200), KNeighborsClassifier(200)])
@@ -323,18 +318,33 @@ def test_a_trees_sample_weight_changes_nothing_as_in_scikit_learn(data, random):
     assert_array_equal(ours.two_point_correlation(X, [0.5, 1]), theirs.two_point_correlation(X, [0.5, 1]))
 
 
+@pytest.mark.parametrize("name", ["NearestNeighbors", "KNeighborsClassifier"])
+def test_estimators_pass_for_scikit_learns(name):
+    assert isinstance(getattr(vicinal, name)(), getattr(sklearn.neighbors, name))
+
+
+def _imbalanced_learn():
+    """It is not among the test extras, since it holds scikit-learn back from its latest release."""
+    return pytest.importorskip("imblearn", reason="imbalanced-learn is not installed")
+
+
+def test_smote_takes_our_neighbours(data):
+    smote = _imbalanced_learn().over_sampling.SMOTE
+    X, y = data[0], np.arange(len(data[0])) % 4 == 0
+    searches = vicinal.NearestNeighbors(n_neighbors=6), 5
+    assert_allclose(*(smote(k_neighbors=k, random_state=0).fit_resample(X, y)[0] for k in searches))
+
+
 @pytest.mark.parametrize("name", ["CondensedNearestNeighbour", "OneSidedSelection", "NeighbourhoodCleaningRule"])
 def test_imbalanced_learn_takes_our_estimators(random, name):
-    from imblearn import under_sampling
-    from sklearn import neighbors
-
+    under_sampling = _imbalanced_learn().under_sampling
     X, y = random.normal(size=(120, 2)), np.arange(120) % 4 == 0
     is_cleaning = name == "NeighbourhoodCleaningRule"
     options = (
         {"edited_nearest_neighbours": under_sampling.EditedNearestNeighbours()} if is_cleaning else {"random_state": 0}
     )
     for kind in ["KNeighborsClassifier"] + ["NearestNeighbors"] * is_cleaning:
-        models = [getattr(library, kind)(n_neighbors=3 + (kind[0] == "N")) for library in (vicinal, neighbors)]
+        models = [getattr(library, kind)(n_neighbors=3 + (kind[0] == "N")) for library in (vicinal, sklearn.neighbors)]
         ours, theirs = (
             getattr(under_sampling, name)(n_neighbors=model, **options).fit_resample(X, y) for model in models
         )

@@ -13,7 +13,7 @@ from vicinal.runtime.arrays import Array
 
 @dataclass
 class Moments:
-    count: int
+    count: float  # of the rows, or their total weight
     origin: Array  # one of the rows: offsets from it are exactly zero in a constant column
     mean: Array  # relative to the origin
     scatter: Array  # sums of products of deviations: a matrix, or only its diagonal

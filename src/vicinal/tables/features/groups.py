@@ -72,7 +72,7 @@ def find_groups(
         return groups, notes
     joined = copy_numbers(matrix, groups)
     merged = int(groups.max() - joined.max())
-    is_chained = np.bincount(joined).max() > max(np.bincount(groups).max(), len(groups) / 5)
+    is_chained = np.bincount(joined).max() > max(int(np.bincount(groups).max()), len(groups) / 5)
     if merged and name and (given or is_chained):
         notes.append("Some rows have the same features as a row of another group. They count as separate cases.")
         return groups, notes
