@@ -73,7 +73,7 @@ def _declare(method: Any, position: int) -> None:
 
 
 def _methods(body: type) -> list[Callable[..., Any]]:
-    return [member for member in vars(body).values() if isfunction(member)]
+    return [member for name, member in vars(body).items() if isfunction(member) and not name.startswith("__")]
 
 
 @dataclass_transform(frozen_default=True)
