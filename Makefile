@@ -28,10 +28,9 @@ bench: .venv/bench
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# PyTorch takes several gigabytes, so its tests run only where it has been installed too.
 .venv/test: .venv/base
 	$(BIN)/pip install --quiet --editable ".[dask,test]"
-	@# Only a CPU build will do: the usual one is several gigabytes. Without it, the tests that need PyTorch skip.
-	$(BIN)/pip install --quiet "torch==2.13.0+cpu" || echo "No CPU build of PyTorch was found."
 	touch $@
 
 # A peer that does not install here is named as missing in the results.

@@ -84,7 +84,7 @@ def _results(tables, options):
             continue
         try:
             training = prepare(table.read(options.data), table.target, task=table.task, ignore=table.ignore)
-        except (FileNotFoundError, ImportError):
+        except FileNotFoundError, ImportError:
             MISSING.add(f"the table {table.name}")
             continue
         scores = [_scores(OURS, training), *(_kept_scores(name, table.name, training) for name in RIVALS)]

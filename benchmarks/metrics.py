@@ -167,7 +167,7 @@ def sparse_metrics(options):
     sources = {"Zipf words": _documents(50_000, 50_000, 40, 1.0), "rare words": _documents(300_000, 200_000, 10, 0.5)}
     try:
         sources["SMS"] = sparse.load_npz(options.data / "sms_counts.npz")
-    except (TypeError, FileNotFoundError):
+    except TypeError, FileNotFoundError:
         MISSING.add("the data set SMS")
     for source, counts in sources.items():
         X = sparse.csr_matrix(TfidfTransformer().fit_transform(counts))

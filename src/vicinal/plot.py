@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, check_is_fitted
+lazy from matplotlib import pyplot  # chooses a backend, which a caller with its own axes may not want
 
 from vicinal.estimators.options import check_count
 from vicinal.runtime.arrays import Array
@@ -25,8 +26,6 @@ INK = "0.2"
 def _axes(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
-    from matplotlib import pyplot  # chooses a backend, which a caller with its own axes may not want
-
     return pyplot.subplots(layout="constrained")[1]
 
 

@@ -41,7 +41,7 @@ class Sample:
     lone_radius: float  # of the ball on top of the rows, if they all coincide
 
     @staticmethod
-    def of(rows: Array, all_rows: Array, metric: str, parameters: Parameters, owner: Any) -> "Sample":
+    def of(rows: Array, all_rows: Array, metric: str, parameters: Parameters, owner: Any) -> Sample:
         options = {name: getattr(owner, name) for name in ("algorithm", "n_jobs", "device")}
         index, lone_radius = Index(rows, metric, metric_params=parameters, **options), 0.0
         if index.count(rows[:1], 0)[0] == len(rows):

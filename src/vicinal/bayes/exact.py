@@ -54,7 +54,7 @@ class _LogRatio:
     log_odds: float
 
     @staticmethod
-    def of(means: Array, covariances: Array, priors: Any = (1, 1)) -> "_LogRatio":
+    def of(means: Array, covariances: Array, priors: Any = (1, 1)) -> _LogRatio:
         first, second = for_each_class(np.linalg.cholesky(covariances), 2)
         axes, spreads, _ = np.linalg.svd(solve_triangular(second, first, lower=True))
         gaps = solve_triangular(second, means[0] - means[1], lower=True) @ axes

@@ -27,7 +27,7 @@ class SpikedCovariance:
     rest: float
 
     @staticmethod
-    def of(residuals: Array, count: float) -> "SpikedCovariance":
+    def of(residuals: Array, count: float) -> SpikedCovariance:
         """The mean of the rows' outer products, if they count as `count` rows. Variances are in rising order."""
         if len(residuals) >= residuals.shape[1]:
             scatters, vectors = np.linalg.eigh(residuals.T @ residuals)
@@ -36,10 +36,10 @@ class SpikedCovariance:
         return SpikedCovariance(np.ascontiguousarray(vectors.T[::-1]), lengths[::-1] ** 2 / count, 0.0)
 
     @staticmethod
-    def identity(width: int) -> "SpikedCovariance":
+    def identity(width: int) -> SpikedCovariance:
         return SpikedCovariance(np.empty((0, width)), np.empty(0), 1.0)
 
-    def shrunk(self, amount: float) -> "SpikedCovariance":
+    def shrunk(self, amount: float) -> SpikedCovariance:
         """Towards the identity."""
         variances = np.maximum((1 - amount) * self.variances + amount, LEAST_VARIANCE)
         # With an axis in every direction nothing is left, and 1 spares the cancellation that a small rest causes.

@@ -42,7 +42,7 @@ class Rows:
     def __post_init__(self) -> None:
         self.folds = deal_folds(self.groups, self.labels, FOLDS, self.random)
 
-    def with_new_folds(self, count: int | None = None) -> "Rows":
+    def with_new_folds(self, count: int | None = None) -> Rows:
         return replace(self, X=self.X[:count], labels=self.labels[:count], groups=self.groups[:count])
 
     def held_out(self, candidates: list[Candidate], folds: range, halved: bool = False, quick: bool = False) -> Array:

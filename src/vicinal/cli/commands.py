@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs as it runs, so that `--help` is quick."""
+"""The commands. Their imports are lazy, so that `--help` is quick."""
 
 import atexit
 import gc
@@ -12,10 +12,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, Typer
+lazy from sklearn.datasets import load_breast_cancer
+lazy from tqdm import tqdm
 
 import vicinal
 from vicinal.cli import options as shared
 from vicinal.cli.guards import check_output, plain_messages
+lazy from vicinal.cli.compiling import compile_and_report
+lazy from vicinal.cli.report import html_report
+lazy from vicinal.cli.terminal import show_evaluation, show_model, working
+lazy from vicinal.runtime.files import replacing
+lazy from vicinal.tables.writing import write_table, write_text
 
 app = Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -37,14 +44,9 @@ def main(
 
 
 def _evaluate(table: Any, target: str, report: Path | None, as_json: bool = False, **options: Any) -> None:
-    from vicinal.cli.terminal import show_evaluation
-    from vicinal.runtime.files import replacing
-
     with replacing(report) if report else nullcontext() as draft:
         evaluation = vicinal.evaluate(table, target, progress=sys.stderr.isatty(), **options)
         if draft:
-            from vicinal.cli.report import html_report
-
             draft.write_text(html_report(evaluation), "utf-8", "replace")
     if as_json:
         print(json.dumps(evaluation.to_dict(), indent=2))
@@ -53,10 +55,6 @@ def _evaluate(table: Any, target: str, report: Path | None, as_json: bool = Fals
 
 
 def _emit(frames: Iterable[Any], output: Path | None) -> None:
-    from tqdm import tqdm
-
-    from vicinal.tables.writing import write_table, write_text
-
     def counted() -> Iterable[Any]:
         hidden = not sys.stderr.isatty() or (output is None and sys.stdout.isatty())
         with tqdm(unit=" rows", unit_scale=True, leave=False, disable=hidden) as bar:
@@ -127,9 +125,6 @@ def fit(
     **reading: Any,
 ) -> None:
     """Fit a model to a table, and save it."""
-    from vicinal.cli.terminal import show_model, working
-    from vicinal.runtime.files import replacing
-
     check_output(output, table)
     settings = {"model": model, "k": k, "metric": metric, "weights": weights, "device": device}
     decisions = {"priors": shared.parse_priors(prior), "costs": shared.parse_costs(cost)}
@@ -204,8 +199,6 @@ def demo(report: shared.Report = None) -> None:
     """Evaluate real data on breast tumours, and write a report."""
     check_output(report)
     start = time.perf_counter()
-    from sklearn.datasets import load_breast_cancer
-
     tumours = load_breast_cancer()
     columns = dict(zip(tumours.feature_names.tolist(), tumours.data.T, strict=True))
     table = vicinal.Table(columns | {"diagnosis": tumours.target_names[tumours.target]})
@@ -228,6 +221,4 @@ def compile_ahead(
     all_tiers: Annotated[bool, Option("--all-tiers", help="For every kind of processor, not only this one.")] = False,
 ) -> None:
     """Compile kernels ahead of time, and say what is ready."""
-    from vicinal.cli.compiling import compile_and_report
-
     compile_and_report(metrics or [], dtype or [], all_tiers)

@@ -11,6 +11,8 @@ from typing import Any
 
 from typer import Exit
 
+lazy from vicinal.tables.writing import printable
+
 DATA_ENDINGS = ".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".npy"
 ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 
@@ -28,8 +30,6 @@ def check_output(output: Path | None, *inputs: Path | None, is_table: bool = Fal
 
 
 def _say(kind: str, message: Any) -> None:
-    from vicinal.tables.writing import printable
-
     print(f"{kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
 
 

@@ -58,7 +58,7 @@ def as_chunks(values: Any, like: Any = None) -> Any:
 def filled_chunks(array: Any) -> list[tuple[range, Any]]:
     """The rows and the delayed values of each chunk that is not empty."""
     ends = list(accumulate(array.chunks[0]))
-    spans = map(range, [0, *ends], ends)
+    spans = map(range, [0, *ends], ends, strict=False)
     return [(span, chunk) for span, chunk in zip(spans, array.to_delayed().ravel(), strict=True) if span]
 
 

@@ -34,7 +34,7 @@ class Population:
     def job(self, Q: object) -> Job:
         return self.index._job(Q, self._where)
 
-    def nearest(self, job: Job, k: int) -> "Neighborhood":
+    def nearest(self, job: Job, k: int) -> Neighborhood:
         """Neighbours that are lacking, as in a sparse graph, are infinitely far."""
         entries = job.count * (k + FEWEST_TIES)
         require_memory(entries * NEIGHBOUR_BYTES, "neighbours", entries, "Lower n_neighbors")

@@ -16,6 +16,8 @@ from vicinal.index.validation import as_radii, is_sparse
 from vicinal.metrics.names import METRICS, canonical_name, entry_for
 from vicinal.metrics.sparse import SPARSE_FORMS
 from vicinal.runtime.arrays import Array
+lazy from vicinal.estimators.density.kernels import Kernel, log_tolerance
+lazy from vicinal.estimators.options import checked_sample_weight
 
 SCIPY_OPTIONS = {"leafsize", "compact_nodes", "copy_data", "balanced_tree"}
 PLAIN_NORMS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
@@ -196,10 +198,6 @@ class Tree:
         -------
         ndarray of shape (n_queries,)
         """
-        # A tree's other queries need neither SciPy nor scikit-learn, which are slow to import.
-        from vicinal.estimators.density.kernels import Kernel, log_tolerance
-        from vicinal.estimators.options import checked_sample_weight
-
         smoother = Kernel.among(kernel, self._index)
         log_atol = log_tolerance(atol, rtol)
         sums = KernelSums(self._index._job(X), checked_sample_weight(self.sample_weight, len(self._index)))

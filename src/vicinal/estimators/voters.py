@@ -60,7 +60,7 @@ class _Pools:
         counts = self._starts[cells + 1] - self._starts[cells]
         return np.repeat(self._starts[cells] - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum()), counts
 
-    def sums(self, pools: Array, own_groups: Array | None, outside: "_Outside | None") -> Array:
+    def sums(self, pools: Array, own_groups: Array | None, outside: _Outside | None) -> Array:
         sums = self._sums[:, pools]
         if outside is not None:
             keys = pools * outside.group_count + own_groups
@@ -69,7 +69,7 @@ class _Pools:
             sums[:, has_own] = outside.sums[:, places[has_own]]
         return sums
 
-    def outside(self, groups: Array, group_count: int) -> "_Outside":
+    def outside(self, groups: Array, group_count: int) -> _Outside:
         keys, part_of_row = np.unique(self._pool_of_row * group_count + groups, return_inverse=True)
         pools = keys // group_count
         parts = _add_up(self._row_sums, part_of_row, len(keys))

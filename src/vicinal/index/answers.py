@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 import numpy as np
+lazy from tqdm import tqdm
 
 from vicinal.index.contents import Contents
 from vicinal.metrics.unfiltered import Precomputed
@@ -24,8 +25,6 @@ HISTOGRAM_BINS = 2**21  # of all queries in a block
 def progress_bar(job: Job, total: int, shown: bool) -> AbstractContextManager[Any]:
     if not shown:
         return nullcontext()
-    from tqdm import tqdm
-
     bar = tqdm(total=total, unit=" queries")
     job.report = bar.update
     return closing(bar)

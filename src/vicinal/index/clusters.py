@@ -86,7 +86,7 @@ def _clusters(index: Index, radius: float, least: int, weights: Array | None) ->
     return labels, is_core
 
 
-def _steps_for(index: Index, radius: float) -> "StepsInTree | _StepsByQuery":
+def _steps_for(index: Index, radius: float) -> StepsInTree | _StepsByQuery:
     search = index._contents.only_search
     if isinstance(search, Deferred) and len(index) > FEW_ROWS:
         search = search.arranged(index.n_jobs)

@@ -106,7 +106,7 @@ class Contents:
 
     # Changes:
 
-    def added(self, rows: Any) -> "Contents":
+    def added(self, rows: Any) -> Contents:
         """The rows are checked, and nobody else refers to them."""
         count = rows.shape[0]
         fresh = (*self.fresh, rows)
@@ -115,14 +115,14 @@ class Contents:
         )
         return grown.without_fresh() if len(fresh) >= MOST_FRESH else grown
 
-    def without_fresh(self) -> "Contents":
+    def without_fresh(self) -> Contents:
         if not self.fresh:
             return self
         points = Points(self.plan.format.joined(self.fresh))
         shard = Shard(self.plan.deferred(points), range(self.issued - len(points), self.issued))
         return replace(self, shards=(*self.shards, shard), fresh=())
 
-    def removed(self, numbers: Array, n_jobs: int | None) -> "Contents":
+    def removed(self, numbers: Array, n_jobs: int | None) -> Contents:
         """The numbers are distinct, and rise."""
         before = self.without_fresh()
         shards = list(before.shards)
@@ -144,7 +144,7 @@ class Contents:
         held = sum(len(shard.numbers) for shard in shards)
         return after.tidied(n_jobs) if 2 * after.size < held else after  # without waiting for a query to free memory
 
-    def tidied(self, n_jobs: int | None) -> "Contents":
+    def tidied(self, n_jobs: int | None) -> Contents:
         """With shards that shrink, and that have few removed rows."""
         whole = self.without_fresh()
         loose = whole.shards[self.fixed :]
@@ -157,7 +157,7 @@ class Contents:
                 return whole.merged(self.fixed + place, n_jobs)
         return replace(whole, is_tidy=True)
 
-    def merged(self, first: int, n_jobs: int | None) -> "Contents":
+    def merged(self, first: int, n_jobs: int | None) -> Contents:
         """With one shard in place of those from `first` on."""
         old = self.shards[first:]
         numbers = np.concatenate([_live_numbers(shard) for shard in old])

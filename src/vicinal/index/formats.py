@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array, vstack
 
 from vicinal.index.parameters import MetricLike, Parameters
 from vicinal.index.validation import (
@@ -186,8 +187,6 @@ class SparseRows(RowFormat):
             block = super().queries(block, name, numbers)
             if self._is_graph:
                 return block
-        from scipy.sparse import csr_array
-
         rows = csr_array(block, copy=True)
         rows.check_format()  # kernels trust the column numbers
         rows.sum_duplicates()
@@ -210,13 +209,9 @@ class SparseRows(RowFormat):
         return self.queries(table, "X", range(table.shape[0]))
 
     def joined(self, parts: Sequence[Any], n_jobs: int | None = 1) -> Any:
-        from scipy.sparse import vstack
-
         return parts[0] if len(parts) == 1 else vstack(parts, "csr")
 
     def no_rows(self) -> Any:
-        from scipy.sparse import csr_array
-
         return csr_array((0, self.width))
 
 

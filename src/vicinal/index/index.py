@@ -219,7 +219,7 @@ class Index:
         self._renumber(state.get("rows"), state.get("issued"))
 
     @classmethod
-    def _mapped(cls, state: dict[str, Any], arranged: Callable[[Plan, Points], Search | None]) -> "Index":
+    def _mapped(cls, state: dict[str, Any], arranged: Callable[[Plan, Points], Search | None]) -> Index:
         """For a state whose dense rows lie in a mapped file. None of them is read."""
         index = object.__new__(cls)
         options = (state[name] for name in ("metric", "algorithm", "leaf_size", "n_jobs", "device", "memory_limit"))

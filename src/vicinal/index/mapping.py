@@ -24,7 +24,7 @@ class MappedFile:
         self.check()
 
     @staticmethod
-    def behind(table: Any) -> "MappedFile | None":
+    def behind(table: Any) -> MappedFile | None:
         """The file that an array is a read-only view of, if it is one."""
         path = None
         while isinstance(table, np.ndarray):
@@ -37,7 +37,7 @@ class MappedFile:
         written = 0 if self._descriptor is None else os.fstat(self._descriptor).st_mtime_ns
         try:
             return self._mapping.size(), written
-        except (OSError, ValueError):  # an anonymous map has no file
+        except OSError, ValueError:  # an anonymous map has no file
             return len(self._mapping), written
 
     def check(self) -> None:

@@ -17,6 +17,7 @@ from vicinal.runtime.threads import LONGEST_TASK, check_n_jobs, ignore, run, spl
 from vicinal.search.blocks import Blocks, mirror
 from vicinal.search.direct import CallableSearch
 from vicinal.search.points import Points
+lazy from vicinal.search.sparse import InvertedIndex
 
 Named = tuple[Any, str]  # a table, and what errors call it
 QUERY_VALUES = 2**16  # in a block that stays in the second-level cache
@@ -106,7 +107,5 @@ def _tabulate(row_format: RowFormat, down: Named, across: Named, distances: Arra
 
 def _tabulator(metric: Metric, points: Any, n_jobs: int | None) -> Any:
     if isinstance(metric, SparseMetric):
-        from vicinal.search.sparse import InvertedIndex  # scipy.sparse is slow to import
-
         return InvertedIndex(metric, points)
     return CallableSearch(metric, Points(points)) if isinstance(metric, Function) else Blocks(metric, points, n_jobs)

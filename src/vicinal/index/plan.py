@@ -35,6 +35,7 @@ from vicinal.search.selector import EVERY_ROW
 from vicinal.search.tree.search import TreeSearch
 from vicinal.search.wrappers.deduplicated import Copies, Deduplicated, has_many_copies
 from vicinal.search.wrappers.sharded import Shard
+lazy from vicinal.search.sparse import InvertedIndex
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 ALWAYS_A_TREE = 4  # columns
@@ -104,8 +105,6 @@ class Plan:
         if isinstance(self.metric, Precomputed):
             return PrecomputedSearch(self.metric, points)
         if isinstance(self.metric, SparseMetric):
-            from vicinal.search.sparse import InvertedIndex  # scipy.sparse is slow to import
-
             return InvertedIndex(self.metric, points.array if points.picks is None else points[:])
         return Deferred(self, points)
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+lazy from scipy.sparse import csr_array
+
 from vicinal.runtime.arrays import Array
 
 
@@ -39,7 +41,5 @@ class Neighborhoods:
 
     def to_sparse(self) -> Any:
         """The distances as a CSR array, with a row for each query. A distance of 0 is a stored entry."""
-        from scipy.sparse import csr_array
-
         columns = max(self.n_rows, int(self.rows.max(initial=-1)) + 1)
         return csr_array((self.distances, self.rows, self.offsets), (len(self), columns), copy=True)

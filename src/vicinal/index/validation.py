@@ -56,7 +56,7 @@ class PackedBits:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: slice | Array) -> "PackedBits":
+    def __getitem__(self, rows: slice | Array) -> PackedBits:
         return PackedBits(self.array[rows], self.shape[1])
 
 

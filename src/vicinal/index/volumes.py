@@ -64,7 +64,7 @@ class Ball:
     exponent: float
 
     @staticmethod
-    def of(metric: str, parameters: Parameters, width: int) -> "Ball":
+    def of(metric: str, parameters: Parameters, width: int) -> Ball:
         if np.any(parameters.get("boxsize")):
             raise ValueError("A ball's volume is not known in a periodic box, so boxsize gives no density")
         name = canonical_name(metric)

@@ -48,9 +48,7 @@ class Cases:
     classes: int  # 0 for a numeric target
 
     @classmethod
-    def of(
-        cls, positions: Array, y: Array, weights: Array, groups: Array | None, classes: int
-    ) -> tuple["Cases", Array]:
+    def of(cls, positions: Array, y: Array, weights: Array, groups: Array | None, classes: int) -> tuple[Cases, Array]:
         """The cases, and each row's. Without groups, equal rows are taken for copies unless chance explains them."""
         as_bytes = positions.view(f"V{positions[0].nbytes}").ravel()
         _, firsts, cells = np.unique(as_bytes, return_index=True, return_inverse=True)
@@ -68,7 +66,7 @@ class Cases:
         chosen = order[is_first]
         return cls(positions[firsts], cells[chosen], groups[chosen], y[chosen], totals, classes), numbers
 
-    def some(self, chosen: Array) -> "Cases":
+    def some(self, chosen: Array) -> Cases:
         kept, cells = np.unique(self.cells[chosen], return_inverse=True)
         parts = self.groups[chosen], self.y[chosen], self.weights[chosen]
         return Cases(self.positions[kept], cells, *parts, self.classes)

@@ -35,7 +35,7 @@ class Parameters(NamedTuple):
     def flat(self) -> Array:
         return np.concatenate([part.ravel() for part in self])
 
-    def like(self, flat: Array) -> "Parameters":
+    def like(self, flat: Array) -> Parameters:
         parts = []
         start = 0
         for own in self:

@@ -49,7 +49,7 @@ class Units:
     spread: float = 1.0
 
     @classmethod
-    def of(cls, y: Array, weights: Array) -> "Units":
+    def of(cls, y: Array, weights: Array) -> Units:
         size = float(magnitudes(y))
         first = y[0] / size  # taken out, so that a constant has no rounding error to be mistaken for a spread
         mean = float(first + np.average(y / size - first, weights=weights))

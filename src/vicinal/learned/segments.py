@@ -39,7 +39,7 @@ class Segments:
     counts: Array
 
     @classmethod
-    def of(cls, X: Array) -> "Segments":
+    def of(cls, X: Array) -> Segments:
         has_two_values = ((X.min(axis=0) == X) | (X.max(axis=0) == X)).all(axis=0)
         most = int(np.clip(SEGMENT_BUDGET // max(np.sum(~has_two_values), 1), 1, MOST_SEGMENTS))
         each = [_knots(column / 2, most) for column in X.T]

@@ -27,7 +27,7 @@ class Shares(NamedTuple):
     floors: Array
 
     @classmethod
-    def of(cls, distances: Array, masses: Array) -> "Shares":
+    def of(cls, distances: Array, masses: Array) -> Shares:
         result = cls(np.empty_like(distances), np.empty(len(distances)), np.empty(len(distances)))
         kernels.share(distances, masses, *result)
         return result

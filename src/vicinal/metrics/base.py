@@ -50,7 +50,7 @@ class Metric:
         return distance
 
     @property
-    def space(self) -> "Metric":
+    def space(self) -> Metric:
         return self
 
     @property

@@ -75,7 +75,7 @@ class Mahalanobis(Metric):
     is_symmetric = True
 
     @staticmethod
-    def of(whitener: Array, centre: Array) -> "Mahalanobis":
+    def of(whitener: Array, centre: Array) -> Mahalanobis:
         whitener = whitener if len(whitener) else np.zeros((1, len(centre)))
         return Mahalanobis(padded(whitener), np.hypot.reduce(np.abs(whitener), axis=0), centre)
 

@@ -19,7 +19,7 @@ class Moments:
     scatter: Array  # sums of products of deviations: a matrix, or only its diagonal
 
     @staticmethod
-    def of(rows: Array, full: bool) -> "Moments":
+    def of(rows: Array, full: bool) -> Moments:
         origin = rows[0].astype(np.float64)
         deviations = rows - origin
         mean = _column_sums(deviations.copy()) / len(rows)
@@ -27,7 +27,7 @@ class Moments:
         scatter = deviations.T @ deviations if full else _column_sums(np.square(deviations, out=deviations))
         return Moments(len(rows), origin, mean, scatter)
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         count = self.count + other.count
         shift = other.origin - self.origin + other.mean - self.mean
         products = np.outer(shift, shift) if self.scatter.ndim == 2 else shift * shift

@@ -36,7 +36,7 @@ class Terms:
     def zero(self, zeros: Vector) -> Vector:
         return zeros
 
-    def term(self, x: Vector, y: Vector, pair: "Pair", axis: int) -> Vector:
+    def term(self, x: Vector, y: Vector, pair: Pair, axis: int) -> Vector:
         raise NotImplementedError
 
     def add(self, total: Vector, term: Vector) -> Vector:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 from vicinal.index.validation import is_sparse
 from vicinal.persistence.states import STATES, Saved, tag_of
@@ -69,8 +70,6 @@ def decode(value: Any, tensors: dict[str, Array], restore: Callable[[str, Saved]
         case ["array", str(dtype), shape, name] if np.dtype(dtype).kind in "biufmMSU":
             return _shaped(tensors.pop(name).view(dtype), shape)
         case ["sparse", shape, parts]:
-            from scipy.sparse import csr_array
-
             rows = csr_array(tuple(each(parts)), tuple(shape))
             rows.check_format()
             return rows

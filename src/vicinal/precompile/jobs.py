@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
 
 import vicinal
 from vicinal.index.plan import algorithms_for
@@ -87,8 +88,6 @@ def _graph(metric: str, dtype: str, **parameters: Any) -> None:
 
 
 def _sparse(metric: str) -> None:
-    from scipy.sparse import csr_array  # slow to import
-
     X = csr_array(_rows(FEW_ROWS))
     _ask(vicinal.Index(X, metric), X)
     vicinal.pairwise_distances(X, metric=metric)

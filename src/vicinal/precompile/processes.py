@@ -8,14 +8,10 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from multiprocessing import active_children, get_context, parent_process
-from typing import TypeVar
 
 import joblib
 
 from vicinal.runtime.resources import available_bytes
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 MOST_PROCESSES = 8  # more would mostly wait for each other's kernels
 PROCESS_BYTES = 10**9
@@ -36,7 +32,9 @@ def _start(settings: dict[str, str]) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def in_processes(work: Callable[[Task], Result], tasks: Sequence[Task], settings: dict[str, str]) -> list[Result]:
+def in_processes[Task, Result](
+    work: Callable[[Task], Result], tasks: Sequence[Task], settings: dict[str, str]
+) -> list[Result]:
     """Apply `work` to each task, in new processes that have the settings in their environment."""
     count = max(1, min(joblib.cpu_count(), MOST_PROCESSES, available_bytes() // PROCESS_BYTES))
     others = set(active_children())

@@ -1,6 +1,6 @@
 """Making arrays as kernels want them."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from vicinal.runtime.pointers import CACHE_LINE
 from vicinal.runtime.threads import IN_PLACE, map_blocks
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def aligned_empty(count: int, dtype: DTypeLike) -> Array:

@@ -24,6 +24,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
+lazy from filelock import FileLock
 
 from vicinal.runtime.files import replacing
 from vicinal.runtime.notice import announce_compiling
@@ -139,8 +140,6 @@ class KernelCache(NullCache):
 
     def _wait_for_others(self, path: Path) -> None:
         """Until the turn ends, no other process compiles this kernel. The system frees a killed process's lock."""
-        from filelock import FileLock  # slow to import
-
         with suppress(OSError):  # a timeout is one
             path.parent.mkdir(parents=True, exist_ok=True)
             lock = path.with_suffix(".lock")

@@ -6,7 +6,7 @@ calls whatever implements it through a table of addresses. Such a call takes a f
 
 from collections.abc import Callable
 from inspect import get_annotations, isfunction
-from typing import Annotated, Any, TypeVar, dataclass_transform, get_origin
+from typing import Annotated, Any, TypeAliasType, dataclass_transform, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -17,10 +17,8 @@ from numba.core.typing import templates
 from numba.extending import intrinsic
 
 from vicinal.runtime.compiler import call_fragment, compile_fragment
-from vicinal.runtime.jit import Class, kernel, record
+from vicinal.runtime.jit import kernel, record
 from vicinal.runtime.pointers import I64
-
-Interface = TypeVar("Interface")
 
 # A frame holds the address of each method, and then the implementation's fields.
 MOST_METHODS = 8
@@ -29,6 +27,8 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: t
 
 
 def _numba_type(annotation: Any) -> Any:
+    if isinstance(annotation, TypeAliasType):
+        annotation = annotation.__value__
     if get_origin(annotation) is Annotated:
         return annotation.__metadata__[0]
     if annotation in _SCALARS:
@@ -77,7 +77,7 @@ def _methods(body: type) -> list[Callable[..., Any]]:
 
 
 @dataclass_transform(frozen_default=True)
-def interface(body: Class) -> Class:
+def interface[Class: type](body: Class) -> Class:
     """Turn a class of annotated, empty methods into a record to call them on. Its one field is `frame`."""
     assert len(_methods(body)) <= MOST_METHODS
     for position, method in enumerate(_methods(body)):
@@ -119,7 +119,7 @@ def _link(handle: Any, implementation: Any) -> None:
     _fill_frame(handle, implementation)
 
 
-def implement(kind: Callable[[int], Interface], implementation: Any) -> Interface:
+def implement[Interface](kind: Callable[[int], Interface], implementation: Any) -> Interface:
     """An interface whose methods are those of a record. It must be kept for as long as a kernel may call them."""
     frame = np.empty(FRAME_WORDS, np.int64)
     handle = kind(frame.ctypes.data)

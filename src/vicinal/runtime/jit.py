@@ -9,7 +9,7 @@ from collections import namedtuple
 from collections.abc import Callable
 from functools import cache, partial
 from inspect import get_annotations, isfunction
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, cast, dataclass_transform
 
 import numba
 from numba import types
@@ -18,13 +18,10 @@ from numba.core.typing import templates
 
 from vicinal.runtime.compiler import Kernel, call_fragment, compile_fragment, target_context
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-Class = TypeVar("Class", bound=type)
-
 KERNELS: list[Kernel] = []
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     KERNELS.append(Kernel(function))
     return cast(Function, KERNELS[-1])
 
@@ -57,12 +54,12 @@ def _template(function: Callable[..., Any], inlined: bool) -> type:
     return Template
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     templates.infer_global(function, types.Function(_template(function, True)))
     return function
 
 
-def subroutine(function: Function) -> Function:
+def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `inline`, for code too large to copy into each caller."""
     templates.infer_global(function, types.Function(_template(function, False)))
     return function
@@ -76,7 +73,7 @@ _MODULES: dict[str, str] = {}
 
 
 @dataclass_transform(frozen_default=True)
-def record(body: Class) -> Class:
+def record[Class: type](body: Class) -> Class:
     """Turn a class into a named tuple of its annotated fields. Unlike `NamedTuple`, it may inherit methods."""
     if _MODULES.setdefault(body.__name__, body.__module__) != body.__module__:  # Numba knows a type by its name
         raise TypeError(f"{_MODULES[body.__name__]} has a record named {body.__name__} already")

@@ -6,6 +6,9 @@ import sys
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+lazy from multiprocessing import current_process, parent_process
+
+lazy from filelock import FileLock, Timeout
 
 COMPILING = "Vicinal is compiling for this job, which takes some seconds"
 
@@ -17,10 +20,6 @@ def _is_watched() -> bool:
 
 def _is_first_to_tell(folder: Path) -> bool:
     """Among a program and its worker processes. The first holds a lock for as long as it lives."""
-    from multiprocessing import current_process, parent_process
-
-    from filelock import FileLock, Timeout  # slow to import
-
     program = parent_process() or current_process()
     lock = folder / f"notice-{program.pid}.lock"
     folder.mkdir(parents=True, exist_ok=True)

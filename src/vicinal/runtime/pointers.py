@@ -6,7 +6,7 @@ They compile several times faster than array views, and a call passes one regist
 
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import types
@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from vicinal.runtime.jit import inline
 from vicinal.runtime.target import CHECK_BOUNDS
 
-Pointer: TypeAlias = Any  # exists only inside kernels
+type Pointer = Any  # exists only inside kernels
 
 I8, I16, I32, I64 = (ir.IntType(width) for width in (8, 16, 32, 64))
 CACHE_LINE = 64
@@ -30,8 +30,8 @@ class PointerType(types.Type):
 
 
 # Pointers to one dtype, for where the type must be declared.
-Floats: TypeAlias = Annotated[Any, PointerType(types.float64)]
-Int32s: TypeAlias = Annotated[Any, PointerType(types.int32)]
+type Floats = Annotated[Any, PointerType(types.float64)]
+type Int32s = Annotated[Any, PointerType(types.int32)]
 
 
 @register_model(PointerType)

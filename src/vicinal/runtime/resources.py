@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+lazy import psutil
+
 ALWAYS_FITS = 2**26
 CGROUP = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -50,8 +52,6 @@ def _headroom(folder: Path, layout: _Layout) -> int:
 
 
 def available_bytes() -> int:
-    import psutil  # slow to import, and small results never ask
-
     available = int(psutil.virtual_memory().available)  # which takes no account of a container's limit
     for layout in LAYOUTS if OWN_CGROUPS.exists() else ():
         for folder in _group_folders(layout):

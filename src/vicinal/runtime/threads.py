@@ -7,10 +7,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+lazy import joblib
+lazy from threadpoolctl import ThreadpoolController
+
 Report = Callable[[int], Any]  # told how many more items are done; raises if the job has been abandoned
 
 # Costs are rough nanoseconds on one core.
@@ -43,8 +44,6 @@ def _pool() -> ThreadPoolExecutor:
 
 @cache
 def _cores() -> int:
-    import joblib  # slow to import, and small jobs never ask
-
     return int(joblib.cpu_count())  # heeds affinity and cgroup quotas
 
 
@@ -80,7 +79,9 @@ def ignore(_count: int) -> None:
     pass
 
 
-def run(work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: int, report: Report) -> list[Result]:
+def run[Task, Result](
+    work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: int, report: Report
+) -> list[Result]:
     """Do the tasks on `threads` threads, this one among them. An error or Ctrl-C stops them all."""
     if threads == 1 or len(tasks) <= 1:
         return [work(task, report) for task in tasks]
@@ -119,7 +120,7 @@ def run(work: Callable[[Task, Report], Result], tasks: Sequence[Task], threads: 
     return results
 
 
-def map_blocks(
+def map_blocks[Result](
     work: Callable[[slice], Result], count: int, item_bytes: int, n_jobs: int | None, block_bytes: int = IN_CACHE
 ) -> list[Result]:
     """Apply `work` to slices of `range(count)`, for jobs that stream through memory."""
@@ -137,6 +138,4 @@ def single_threaded_blas() -> Iterator[None]:
 
 @cache
 def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController()

@@ -7,7 +7,7 @@ fused unless asked for, so results are the same on every processor.
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -18,7 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from vicinal.runtime.pointers import I32, I64, call_llvm
 from vicinal.runtime.target import HAS_ARM_DOT, HAS_AVX2
 
-Vector: TypeAlias = Any  # exists only inside kernels
+type Vector = Any  # exists only inside kernels
 
 
 class VectorType(types.Type):
@@ -26,7 +26,7 @@ class VectorType(types.Type):
         self.dtype, self.lanes, self.depth = dtype, lanes, depth
         super().__init__(f"Vector[{dtype}, {lanes}, {depth}]")
 
-    def of(self, dtype: Any) -> "VectorType":
+    def of(self, dtype: Any) -> VectorType:
         return VectorType(dtype, self.lanes, self.depth)
 
 

@@ -29,7 +29,7 @@ class Block(NamedTuple):
     share: int = 0  # it searches only this one of `shares` parts of the rows
     shares: int = 1
 
-    def some(self, chosen: slice | Array) -> "Block":
+    def some(self, chosen: slice | Array) -> Block:
         """Queries that have been reported as done already."""
         return self._replace(queries=self.queries[chosen], numbers=self.numbers[chosen], report=self.check_in)
 
@@ -49,7 +49,7 @@ class Source(Protocol):
     @property
     def width(self) -> int: ...
 
-    def search(self, job: "Job") -> None: ...
+    def search(self, job: Job) -> None: ...
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ class Job:
         numbers = FIRST_QUERY if span.stop == 1 else np.arange(span.start, span.stop)
         return Block(self.read(span), numbers, self.collector, self.selector, report)
 
-    def some(self, chosen: slice | Array) -> "Job":
+    def some(self, chosen: slice | Array) -> Job:
         """A job of some of the queries, which it counts from 0."""
         if isinstance(chosen, slice) and chosen.stop - chosen.start == self.count:
             return replace(self)

@@ -36,7 +36,7 @@ class Candidates:
     keys: Floats
     rows: Int32s
 
-    def after(self, count: int) -> "Candidates":
+    def after(self, count: int) -> Candidates:
         return Candidates(self.keys + count, self.rows + count)
 
     def put(self, at: int, key: float, row: int) -> None:
@@ -55,7 +55,7 @@ class Candidates:
         rows = load_first(self.rows + at, LANES, left)
         return keys, rows, lane_numbers(LANES) < left
 
-    def copy(self, source: "Candidates", count: int) -> None:
+    def copy(self, source: Candidates, count: int) -> None:
         for at in range(0, count, LANES):
             keys, rows, _ = source.read(at, count)
             store_first(self.keys + at, keys, count - at)
@@ -70,7 +70,7 @@ class CandidateLists:
     rows: Array
 
     @staticmethod
-    def empty(count: int, capacity: int) -> "CandidateLists":
+    def empty(count: int, capacity: int) -> CandidateLists:
         return CandidateLists(np.empty((count, capacity)), np.empty((count, capacity), np.int32))
 
     def capacity(self) -> int:

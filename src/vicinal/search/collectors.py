@@ -158,7 +158,7 @@ class Nearest(Collector):
     takes_late_rows = can_renumber = True
 
     @staticmethod
-    def empty(queries: int, k: int, radii: Array = NO_RADII, ties: int = 0) -> "Nearest":
+    def empty(queries: int, k: int, radii: Array = NO_RADII, ties: int = 0) -> Nearest:
         return Nearest(np.empty((queries, k + ties)), np.empty((queries, k + ties), np.int64), k, radii)
 
     def wanted(self) -> int:
@@ -205,18 +205,18 @@ class Nearest(Collector):
             _insert(distances, rows, last, distance, row, False)
         return minimum(distances[self.k - 1], bound)
 
-    def blank(self, queries: slice, numbers: Numbers) -> "Nearest":
+    def blank(self, queries: slice, numbers: Numbers) -> Nearest:
         return Nearest.empty(queries.stop - queries.start, self.k, self.radii[queries], self.capacity() - self.k)
 
     def renumber(self, queries: slice, numbers: Numbers) -> None:
         rows = self.rows[queries]
         np.copyto(rows, renumbered(rows, numbers), where=rows != NO_ROW)
 
-    def sequel(self, queries: slice, numbers: Numbers) -> "Nearest":
+    def sequel(self, queries: slice, numbers: Numbers) -> Nearest:
         bounds = np.minimum(self.distances[queries, self.k - 1], self.radii[queries] if len(self.radii) else np.inf)
         return changed(self.blank(queries, numbers), radii=bounds)
 
-    def merge(self, queries: slice, other: "Nearest", numbers: Numbers) -> None:
+    def merge(self, queries: slice, other: Nearest, numbers: Numbers) -> None:
         held = table_as_lists(self.distances[queries], self.rows[queries])
         capacities = np.full(len(other.rows), self.capacity())
         merge_into(held, capacities, table_as_lists(other.distances, other.rows, numbers), False)
@@ -234,7 +234,7 @@ class Within(Collector):
     takes_late_rows = True
 
     @staticmethod
-    def empty(radii: Array, capacities: Array, by_row: bool) -> "Within":
+    def empty(radii: Array, capacities: Array, by_row: bool) -> Within:
         ends = np.cumsum(capacities)
         total = ends[-1] if len(ends) else 0
         found = Lists(ends - capacities, np.zeros(len(radii), np.int64), np.empty(total), np.empty(total, np.int64))
@@ -296,10 +296,10 @@ class Within(Collector):
         counts = self.found.counts[queries]
         return np.where(counts <= self.capacities[queries], counts, 0)
 
-    def blank(self, queries: slice, numbers: Numbers) -> "Within":
+    def blank(self, queries: slice, numbers: Numbers) -> Within:
         return Within.empty(self.radii[queries], self.capacities[queries], self.by_row)
 
-    def merge(self, queries: slice, other: "Within", numbers: Numbers) -> None:
+    def merge(self, queries: slice, other: Within, numbers: Numbers) -> None:
         held = changed(self.found, starts=self.found.starts[queries], counts=self.kept(queries))
         new = changed(other.found, counts=other.kept(slice(None)), rows=renumbered(other.found.rows, numbers))
         merge_into(held, other.capacities, new, self.by_row)
@@ -330,7 +330,7 @@ class Count(Summing):
     takes_late_rows = True
 
     @staticmethod
-    def empty(radii: Array) -> "Count":
+    def empty(radii: Array) -> Count:
         return Count(radii, np.empty(len(radii), np.int64))
 
     def take(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> tuple[int, float]:

@@ -24,7 +24,7 @@ class Bins:
     shift: int  # from a distance's bits to its cell
 
     @staticmethod
-    def of(radii: Array) -> "Bins":
+    def of(radii: Array) -> Bins:
         edges = np.append(radii + 0.0, np.inf)  # which makes −0 positive
         patterns = edges[edges > 0].view(np.int64)
         lowest = int(patterns[0])
@@ -53,7 +53,7 @@ class Histogram(Summing):
     weights: Array
 
     @staticmethod
-    def empty(queries: int, bins: Bins, weights: Array) -> "Histogram":
+    def empty(queries: int, bins: Bins, weights: Array) -> Histogram:
         return Histogram(np.full(queries, bins.edges[-2]), np.empty((queries, len(bins.edges) - 1)), bins, weights)
 
     @property
@@ -86,5 +86,5 @@ class Histogram(Summing):
                 taken |= 1 << lane
         return taken
 
-    def blank(self, queries: slice, numbers: Numbers) -> "Histogram":
+    def blank(self, queries: slice, numbers: Numbers) -> Histogram:
         return changed(Summing.blank(self, queries, numbers), weights=picked(self.weights, numbers))

@@ -95,7 +95,7 @@ class FixedPoint:
     low_rounder: float
 
     @staticmethod
-    def for_terms(count: int) -> "FixedPoint":
+    def for_terms(count: int) -> FixedPoint:
         step = 2.0 ** -min(50, 61 - count.bit_length())
         return FixedPoint(step, 1.5 * 2.0**52 * step, 1.5 * 2.0**52 * step * step)
 
@@ -190,9 +190,9 @@ class KernelSum(Collector):
             pointer(self.totals, query)[LOW] += low * size
         return taken
 
-    def blank(self, queries: slice, numbers: Numbers) -> "KernelSum":
+    def blank(self, queries: slice, numbers: Numbers) -> KernelSum:
         totals = np.zeros_like(self.totals[queries])
         return changed(self, scales=self.scales[queries], totals=totals, weights=picked(self.weights, numbers))
 
-    def merge(self, queries: slice, other: "KernelSum", numbers: Numbers) -> None:
+    def merge(self, queries: slice, other: KernelSum, numbers: Numbers) -> None:
         self.totals[queries] += other.totals

@@ -30,7 +30,7 @@ class Census(Summing):
     takes_late_rows = True
 
     @staticmethod
-    def empty(radii: Array, weights: Array, enough: float, most_listed: int) -> "Census":
+    def empty(radii: Array, weights: Array, enough: float, most_listed: int) -> Census:
         count = len(radii)
         listed = np.empty((count, most_listed), np.int32)
         return Census(radii, np.empty(count), weights, enough, listed, np.empty(count, np.int64))
@@ -76,10 +76,10 @@ class Census(Summing):
             lanes &= lanes - 1
         return whole
 
-    def blank(self, queries: slice, numbers: Numbers) -> "Census":
+    def blank(self, queries: slice, numbers: Numbers) -> Census:
         return Census.empty(self.radii[queries], picked(self.weights, numbers), self.enough, 0)
 
-    def merge(self, queries: slice, other: "Census", numbers: Numbers) -> None:
+    def merge(self, queries: slice, other: Census, numbers: Numbers) -> None:
         self.totals[queries] += other.totals
         self.lengths[queries][other.lacks_rows()] = self.listed.shape[1] + 1
 
@@ -94,7 +94,7 @@ class Forest:
     parents: Array  # `OUTSIDE` for what belongs to no set
 
     @staticmethod
-    def of(is_member: Array) -> "Forest":
+    def of(is_member: Array) -> Forest:
         return Forest(np.where(is_member, np.arange(len(is_member), dtype=np.int32), np.int32(OUTSIDE)))
 
     def parent(self, member: int) -> int:
@@ -167,10 +167,10 @@ class Links(Collector):
             root = self.forest.join(root, self.forest.root(pointer(self.members, found.rows[entry])[0]))
         return 0, bound
 
-    def blank(self, queries: slice, numbers: Numbers) -> "Links":
+    def blank(self, queries: slice, numbers: Numbers) -> Links:
         return changed(self, own=self.own[queries], members=picked(self.members, numbers))
 
-    def merge(self, queries: slice, other: "Links", numbers: Numbers) -> None:
+    def merge(self, queries: slice, other: Links, numbers: Numbers) -> None:
         """They share the forest."""
 
 

@@ -43,7 +43,7 @@ class Points:
         """The picks as kernels read them: none stand for all rows."""
         return np.empty(0, np.int64) if self.picks is None else self.picks.astype(np.int64, copy=False)
 
-    def some(self, chosen: Array) -> "Points":
+    def some(self, chosen: Array) -> Points:
         return Points(self.array, chosen if self.picks is None else self.picks[chosen])
 
 

@@ -77,7 +77,7 @@ class Screen:
     terms: Array  # a, b and c, for each group
 
     @staticmethod
-    def of(kind: int, formula: Formula, inboxes: Inboxes, queries: Array, bounds: Array, rows: Array) -> "Screen":
+    def of(kind: int, formula: Formula, inboxes: Inboxes, queries: Array, bounds: Array, rows: Array) -> Screen:
         """`rows` are a few of those to be searched."""
         count, width = queries.shape
         groups = -(-count // LANES)

@@ -45,32 +45,32 @@ class Selector:
 
     # In Python:
 
-    def only(self, visible: Array) -> "Selector":
+    def only(self, visible: Array) -> Selector:
         return changed(self, visible=self.visible & visible if len(self.visible) else visible)
 
-    def hiding(self, starts: Array, stops: Array) -> "Selector":
+    def hiding(self, starts: Array, stops: Array) -> Selector:
         return changed(self, hidden=np.column_stack([starts, stops]).astype(np.int64, copy=False))
 
-    def without_own(self, rows: Array, groups: Array | None) -> "Selector":
+    def without_own(self, rows: Array, groups: Array | None) -> Selector:
         """For queries that are the given stored rows: each may not see itself, or its own group."""
         if groups is None:
             return self.hiding(rows, rows + 1)
         own = groups[rows]
         return changed(self, groups=groups.astype(np.int64)).hiding(own, own + 1)
 
-    def unmasked(self) -> "Selector":
+    def unmasked(self) -> Selector:
         return changed(self, visible=EVERY_ROW.visible) if len(self.hidden) + len(self.listed) else EVERY_ROW
 
-    def excluding(self, offsets: Array, rows: Array) -> "Selector":
+    def excluding(self, offsets: Array, rows: Array) -> Selector:
         listed = np.column_stack([offsets[:-1], offsets[1:]]).astype(np.int64)
         return changed(self, listed=listed, excluded=rows.astype(np.int64))
 
-    def for_queries(self, chosen: slice | Array) -> "Selector":
+    def for_queries(self, chosen: slice | Array) -> Selector:
         hidden = self.hidden[chosen] if len(self.hidden) else self.hidden
         listed = self.listed[chosen] if len(self.listed) else self.listed
         return changed(self, hidden=hidden, listed=listed) if len(self.hidden) + len(self.listed) else self
 
-    def for_rows(self, numbers: Numbers) -> "Selector":
+    def for_rows(self, numbers: Numbers) -> Selector:
         """For a search that holds only some of the rows, and counts them from 0."""
         if not self.hides_any():
             return self

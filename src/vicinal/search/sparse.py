@@ -40,7 +40,7 @@ class _Lines:
     values: Array
 
     @staticmethod
-    def of(array: Any, values: Array) -> "_Lines":
+    def of(array: Any, values: Array) -> _Lines:
         return _Lines(array.indptr.astype(np.int64), array.indices.astype(np.int64), values)
 
     def count(self) -> int:

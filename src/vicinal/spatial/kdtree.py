@@ -298,7 +298,7 @@ class cKDTree:
         lists = as_lists(search_radius(job, radii, True), self.n)
         return np.fromiter(lists, object, job.count).reshape(shape) if shape else lists[0]
 
-    def query_ball_tree(self, other: "cKDTree", r: float, p: float = 2.0, eps: float = 0.0) -> list[list[int]]:
+    def query_ball_tree(self, other: cKDTree, r: float, p: float = 2.0, eps: float = 0.0) -> list[list[int]]:
         """For each point of this tree, the rising indices of the other's points within distance r, inclusive."""
         job = self._job_in(self._index_of(other, p))
         return as_lists(search_radius(job, np.full(self.n, _one_radius(r, eps)), True), other.n)
@@ -319,7 +319,7 @@ class cKDTree:
         return PAIR_OUTPUTS[output_type](pairs, (self.n, self.n))
 
     def count_neighbors(
-        self, other: "cKDTree", r: ArrayLike, p: float = 2.0, weights: Any = None, cumulative: bool = True
+        self, other: cKDTree, r: ArrayLike, p: float = 2.0, weights: Any = None, cumulative: bool = True
     ) -> Any:
         """Count the pairs of a point from each tree within distance r, inclusive. Many radii take one pass.
 
@@ -359,7 +359,7 @@ class cKDTree:
         return counts if np.ndim(r) else counts.item()
 
     def sparse_distance_matrix(
-        self, other: "cKDTree", max_distance: float, p: float = 2.0, output_type: str = "dok_matrix"
+        self, other: cKDTree, max_distance: float, p: float = 2.0, output_type: str = "dok_matrix"
     ) -> Any:
         """The distances up to `max_distance`, inclusive, from this tree's points to the other's.
 

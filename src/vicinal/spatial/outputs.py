@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
 
 from vicinal.runtime.arrays import Array
 from vicinal.runtime.resources import require_memory, without_garbage_collection
@@ -87,8 +88,6 @@ def _dictionary(pairs: Pairs, shape: Shape) -> dict[tuple[int, int], float]:
 
 
 def _coo(kind: str, pairs: Pairs, shape: Shape) -> Any:
-    from scipy import sparse  # slow to import
-
     positions, distances = _entries(pairs)
     return getattr(sparse, kind)((distances, tuple(positions)), shape)
 

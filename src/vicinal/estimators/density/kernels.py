@@ -75,7 +75,7 @@ class Kernel:
         self.dimensions = self._ball.exponent * self._power
 
     @staticmethod
-    def among(name: str, index: Index) -> "Kernel":
+    def among(name: str, index: Index) -> Kernel:
         check_choice("kernel", name, KERNEL_NAMES)
         check_has_volume(index.metric, "haversine")
         return _SphericalKernel(name, index) if index.metric == "haversine" else Kernel(name, index)

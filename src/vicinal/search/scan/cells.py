@@ -70,7 +70,7 @@ class QueryCodes:
     terms: Array
 
     @staticmethod
-    def empty(count: int, words: int) -> "QueryCodes":
+    def empty(count: int, words: int) -> QueryCodes:
         return QueryCodes(np.empty((count, query_stride(words)), np.int32), np.empty((count, QUERY_TERMS), np.float32))
 
     def codes(self, query: int) -> Codes:

@@ -84,7 +84,7 @@ class Shortlists:
     @staticmethod
     def empty(
         filter: Filter, formula: Formula, points: Points, block: Block, slack: float, hopeless: float = np.inf
-    ) -> "Shortlists":
+    ) -> Shortlists:
         count = len(block.queries)
         size = shortlist_size(block.collector, points)
         wanted = block.collector.wanted()

@@ -54,7 +54,7 @@ class Scan(Search):
         self._row_cost = costs.row_pair(metric, points.width) + costs.MEMORY_BYTE * points.array.itemsize * points.width
 
     @staticmethod
-    def build(metric: Metric, points: Points, n_jobs: int | None) -> "Scan":
+    def build(metric: Metric, points: Points, n_jobs: int | None) -> Scan:
         kind = filter_for(metric.space)
         assert kind is not None
         filter, centre = fit_filter(metric, kind, points)

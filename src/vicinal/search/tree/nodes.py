@@ -97,7 +97,7 @@ class Boxes(Shape):
     splits: Array
 
     @staticmethod
-    def empty(depth: int, width: int, dtype: np.dtype) -> "Boxes":
+    def empty(depth: int, width: int, dtype: np.dtype) -> Boxes:
         corners = aligned_empty(group_count(depth) * 2 * width * BLOCK, dtype).reshape(-1, 2 * width, BLOCK)
         corners.fill(np.inf)  # also between the levels that have groups, since a file may get all of it
         return Boxes(corners, np.zeros(2**depth, np.int32), np.zeros(2**depth, dtype))
@@ -183,7 +183,7 @@ class Balls(Shape):
     radii: Array
 
     @staticmethod
-    def empty(depth: int, width: int, dtype: np.dtype) -> "Balls":
+    def empty(depth: int, width: int, dtype: np.dtype) -> Balls:
         centres = aligned_empty(group_count(depth) * width * BLOCK, dtype).reshape(-1, width, BLOCK)
         centres.fill(0)
         return Balls(centres, np.full((len(centres), BLOCK), -np.inf))

@@ -157,7 +157,7 @@ class TreeSearch(Search):
         self._budget = int(LONGEST_TASK / 4 / worst_block) + 1
 
     @staticmethod
-    def build(name: str, metric: Metric, points: Points, leaf_size: int | None, n_jobs: int | None) -> "TreeSearch":
+    def build(name: str, metric: Metric, points: Points, leaf_size: int | None, n_jobs: int | None) -> TreeSearch:
         """`points` is kept only if `metric` has a space other than itself: otherwise the leaves are the one copy."""
         if metric.moves_rows:
             parts = map_blocks(lambda block: metric.embed(points[block]), len(points), 16 * points.width, n_jobs)

@@ -40,7 +40,7 @@ class Copies:
     members: Array
 
     @staticmethod
-    def of(firsts: Array) -> "Copies":
+    def of(firsts: Array) -> Copies:
         """From the first row that equals each row."""
         rows = np.arange(len(firsts))
         sets = (np.cumsum(firsts == rows, dtype=np.int32) - 1)[firsts]

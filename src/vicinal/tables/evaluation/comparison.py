@@ -66,7 +66,7 @@ class Comparison:
         ratio = loss / (self.loss("baseline").value or np.inf)
         return ratio**2 if self.measure == "rmse" else ratio
 
-    def is_clearly_worse_than(self, other: "Comparison") -> bool:
+    def is_clearly_worse_than(self, other: Comparison) -> bool:
         """By more than chance, by a fifth, and by enough to matter beside the baseline."""
         own = self.loss(self.best)
         theirs = other.loss(other.best)

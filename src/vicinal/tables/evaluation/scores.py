@@ -31,10 +31,10 @@ class Interval:
     low: float
     high: float
 
-    def within(self, low: float, high: float = np.inf) -> "Interval":
+    def within(self, low: float, high: float = np.inf) -> Interval:
         return Interval(min(max(self.value, low), high), max(self.low, low), min(self.high, high))
 
-    def exceeds(self, other: "Interval", standard_errors: float) -> bool:
+    def exceeds(self, other: Interval, standard_errors: float) -> bool:
         """If the two were measured independently."""
         error = np.hypot(self.value - self.low, other.high - other.value) / 2
         return bool(self.value - other.value > standard_errors * error)

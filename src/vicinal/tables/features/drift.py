@@ -41,7 +41,7 @@ class Extent:
     log_spread: float
 
     @classmethod
-    def of(cls, numbers: Array) -> "Extent":
+    def of(cls, numbers: Array) -> Extent:
         logs = _log_sizes(numbers) if numbers.any() else np.zeros(1)
         return cls(float(numbers.min()), float(numbers.max()), float(logs.mean()), float(logs.std()))
 

@@ -54,7 +54,7 @@ class Scaling:
     spread: Array
 
     @classmethod
-    def of(cls, columns: list[Column], matrix: Array, scale: bool = True) -> "Scaling":
+    def of(cls, columns: list[Column], matrix: Array, scale: bool = True) -> Scaling:
         fill = np.zeros(matrix.shape[1])
         centre = np.zeros(matrix.shape[1])
         spread = np.ones(matrix.shape[1])

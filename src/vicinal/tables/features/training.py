@@ -61,7 +61,7 @@ class Training:
                 break
         return np.random.default_rng(SHUFFLE_SEED).permutation(np.argsort(ranks, kind="stable"))
 
-    def shuffled(self, order: Array) -> "Training":
+    def shuffled(self, order: Array) -> Training:
         """The rows in another order, with the groups numbered as they turn up."""
         return replace(
             self,
@@ -77,7 +77,7 @@ class Training:
         """One value for each row, back in the table's order."""
         return values[np.argsort(self.rows)]
 
-    def without(self, names: Collection[str]) -> "Training":
+    def without(self, names: Collection[str]) -> Training:
         is_kept = [column.name not in names for column in self.features]
         widths = [span.stop - span.start for span in spans(self.features)]
         features = [column for column in self.features if column.name not in names]

@@ -35,7 +35,7 @@ class Task:
     settings: dict[str, Any] = field(default_factory=dict)  # those of k-NN that are not to be tuned
     order: Array | None = None  # a random one that depends only on what the rows hold, unless they are in it already
 
-    def shuffled(self) -> "Task":
+    def shuffled(self) -> Task:
         order = self.order
         if order is None:
             return self

@@ -31,7 +31,7 @@ class Conventions:
     semicolons: bool = False  # such files often come from where 1.234 is a whole number
     date_orders: dict[str, str | None] = field(default_factory=dict)  # what each column's earlier rows showed
 
-    def learn(self, frame: pl.DataFrame) -> "Conventions":
+    def learn(self, frame: pl.DataFrame) -> Conventions:
         """Fill in the decimal mark, if the values that can be read in only one way agree on it."""
         if self.decimal:
             return self

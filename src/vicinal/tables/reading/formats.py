@@ -11,6 +11,8 @@ from typing import Any, TextIO
 
 import numpy as np
 import polars as pl
+lazy from charset_normalizer import from_path
+lazy from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from vicinal.tables.reading.layout import (
     BLANK,
@@ -72,8 +74,6 @@ def _under_header(frames: Iterator[pl.DataFrame], layout: Layout, last_row: int 
 
 
 def _encoding_of(path: Path) -> str:
-    from charset_normalizer import from_path
-
     if path.stat().st_size > MOST_DETECTED_BYTES:
         return "utf_8_sig"
     matches = from_path(path, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
@@ -115,7 +115,7 @@ class TextFile:
             header = self.separator.join(_cell_names(self.width))
             try:
                 return pl.read_csv(f"{header}\n{text}".encode(), separator=self.separator, infer_schema=False)
-            except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
+            except pl.exceptions.ComputeError, pl.exceptions.SchemaError:
                 pass  # some row is longer than the first ones
         return _frame_of(list(self._uneven_rows(text, rest)), self.width)
 
@@ -159,8 +159,6 @@ def _cell_text(value: Any) -> str:
 
 class Workbook:
     def __init__(self, path: Path, sheet: str | None, bounds: Bounds) -> None:
-        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
         try:
             with CalamineWorkbook.from_path(path) as book:
                 visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]

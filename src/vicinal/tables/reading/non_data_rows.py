@@ -34,7 +34,7 @@ class Cells:
     frame: pl.DataFrame
     numbers: Array
 
-    def __add__(self, other: "Cells") -> "Cells":
+    def __add__(self, other: Cells) -> Cells:
         return Cells(pl.concat([self.frame, other.frame]), np.concatenate([self.numbers, other.numbers]))
 
 

@@ -27,7 +27,7 @@ def listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def find_columns(wanted: str | Iterable[str], names: Sequence[str], table: "Table") -> list[str]:
+def find_columns(wanted: str | Iterable[str], names: Sequence[str], table: Table) -> list[str]:
     """The columns that are meant, whatever their letter case and spacing."""
     by_key = {name_key(each): each for each in names}
     for name in listed(wanted):

@@ -46,7 +46,7 @@ class Filter:
     uses_spread = False  # True if it reads `centre[width]`: how far a cell's rows usually stray along an axis
 
     @classmethod
-    def fit(cls, space: Metric, sample: Array, centre: Array) -> "Filter":
+    def fit(cls, space: Metric, sample: Array, centre: Array) -> Filter:
         raise NotImplementedError
 
     def geometry(self, space: Metric) -> Metric:
@@ -91,7 +91,7 @@ class Filter:
     def keys(self, total: Vector, row_terms: Pointer, query_terms: Pointer, queries: Pointer) -> Vector:
         raise NotImplementedError
 
-    def score_tile(self, tile: "TileWords", words: int, row_terms: Pointer, query_terms: Pointer) -> Vector:
+    def score_tile(self, tile: TileWords, words: int, row_terms: Pointer, query_terms: Pointer) -> Vector:
         total = self.start(query_terms, tile.queries)
         if self.sums_in_runs():
             for run in range(run_starts(words) // RUN_WORDS):
