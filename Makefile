@@ -10,9 +10,10 @@ test: .venv/test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto -m "not slow"
 
 soak: .venv/test
+	$(BIN)/pytest -n auto -m slow
 	$(BIN)/python tests/soak.py
 
 # With the common kernels for every kind of processor on this platform.
@@ -29,8 +30,9 @@ bench: .venv/bench
 	touch $@
 
 # PyTorch takes several gigabytes, so its tests run only where it has been installed too.
-.venv/test: .venv/base
-	$(BIN)/pip install --quiet --editable ".[dask,test]"
+.venv/test: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile --editable ".[dask,test]"
 	touch $@
 
 # A peer that does not install here is named as missing in the results.

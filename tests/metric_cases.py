@@ -148,10 +148,8 @@ def draw_case(random, case, dtypes):
     return metric, parameters, *tables
 
 
-def check_metric_case(case, seed, dtypes=(np.float64,)):
-    """`pairwise_distances` against the formula, then a search against `pairwise_distances`, bit for bit."""
-    random = np.random.default_rng(seed)
-    metric, parameters, X, Q = draw_case(random, case, dtypes)
+def check_formula(metric, parameters, X, Q):
+    """Returns the table of `pairwise_distances`."""
     table = pairwise_distances(Q, X, metric, parameters)
     expected = by_formula(metric, Q[:3], X[:300], parameters)
     # Below 1e-300 or so, float64 itself runs out of digits.
@@ -160,6 +158,14 @@ def check_metric_case(case, seed, dtypes=(np.float64,)):
         assert (np.abs(table[:3, :300] - expected) <= 1e-12 * sizes + 1e-300).all()
     else:
         np.testing.assert_allclose(table[:3, :300], np.float64(expected), rtol=1e-12, atol=ABSOLUTE.get(metric, 1e-300))
+    return table
+
+
+def check_metric_case(case, seed, dtypes=(np.float64,)):
+    """`pairwise_distances` against the formula, then a search against `pairwise_distances`, bit for bit."""
+    random = np.random.default_rng(seed)
+    metric, parameters, X, Q = draw_case(random, case, dtypes)
+    table = check_formula(metric, parameters, X, Q)
     options = {"algorithm": str(random.choice(CASES[case])), "n_jobs": int(random.choice([1, 3]))}
     index = Index(X, metric, metric_params=parameters, **options)
     if X.shape[0] <= 700 and random.random() < 0.3:

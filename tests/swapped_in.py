@@ -21,7 +21,7 @@ NODES = "needs SciPy's node objects"
 UNSCALED = "expects a rule of thumb to ignore the scale of the rows"
 EXCUSED = {
     **dict.fromkeys(["test_kdtree_comparisons", "test_ckdtree_view", "test_kdtree_tree_access"], NODES),
-    **dict.fromkeys(["test_kdtree_weights", "test_kdtree_duplicated_inputs"], NODES),
+    **dict.fromkeys(["test_kdtree_weights", "test_kdtree_duplicated_inputs", "test_multithreaded_tree_access"], NODES),
     **dict.fromkeys(["test_kernel_density[scott", "test_kernel_density[silverman", "test_bandwidth[s"], UNSCALED),
     "test_kernel_density_sampling": "expects four kernels to have no samples",
     "test_kde_algorithm_metric_choice[haversine": "its latitudes lie beyond the poles",

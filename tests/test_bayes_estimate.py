@@ -29,6 +29,7 @@ def test_gaussian_classes_in_any_coordinates(random):
     assert str(found).startswith(f"Bayes error: about {found.estimate:.1%}")
 
 
+@pytest.mark.slow
 def test_checkerboard_among_noise(random):
     X = random.uniform(0, 4, (2000, 8))
     y = (X[:, :2].astype(int).sum(axis=1) + (random.random(2000) < 0.1)) % 2
@@ -39,6 +40,7 @@ def test_checkerboard_among_noise(random):
     assert "still falling" in str(found)
 
 
+@pytest.mark.slow
 def test_finding_nothing_is_cautioned_but_a_weak_link_is_not(random):
     X = random.normal(size=(1000, 10))
     parity = estimate_bayes_error(X, X[:, :7].prod(axis=1) > 0)

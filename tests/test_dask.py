@@ -164,6 +164,7 @@ def test_a_lazy_answer_outlives_its_index_and_then_frees_it(client, X):
     assert any(shards_held() == 0 for _ in range(50))
 
 
+@pytest.mark.slow
 def test_a_worker_short_of_memory_builds_no_shard_twice(client, random):
     def set_memory(dask_worker, share):
         dask_worker.monitor.get_process_memory = lambda: share * dask_worker.memory_manager.memory_limit

@@ -189,6 +189,7 @@ def test_models_that_would_not_fit_are_left_out(random):
     assert "too few for the covariances of 600 features" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_many_classes_and_a_long_label_take_little_memory(random):
     table = {f"c{column}": random.integers(50, size=1200).astype(str).astype(object) + "v" for column in range(8)}
     labels = [f"k{row % 300}" for row in range(1200)]
@@ -234,7 +235,8 @@ def test_intervals_cover(random):
         ("penguins", "species", 344, 0.98, 1),
         ("penguins-raw", "species", 344, 0.98, 1),
         ("titanic", "survived", 891, 0.78, 0.85),
-        ("winequality-white", "quality", 4898, 0.5, 0.6),  # 0.64 and more if its copies leak
+        # 0.64 and more if its copies leak
+        pytest.param("winequality-white", "quality", 4898, 0.5, 0.6, marks=pytest.mark.slow),
     ],
 )
 def test_real_classes(real_data, name, target, rows, low, high):
@@ -243,6 +245,7 @@ def test_real_classes(real_data, name, target, rows, low, high):
     assert low <= accuracy(found).value <= high
 
 
+@pytest.mark.slow
 def test_real_numbers(real_data):
     found = vicinal.evaluate(real_data("csv/AirQualityUCI.csv"), "CO(GT)")
     assert [column.kind for column in found.columns] == ["date", "time", *["number"] * 12]

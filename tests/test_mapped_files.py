@@ -61,6 +61,7 @@ def test_another_layout_is_passed_over(random, path, monkeypatch):
     assert_array_equal(load(path, mmap=True).query(None, 2), index.query(None, 2))
 
 
+@pytest.mark.slow
 def test_another_processor_reads_the_codes(random, path, run_python):
     settings, can_run = instruction_sets().get("avx2", ({}, False))
     if not can_run:

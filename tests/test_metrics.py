@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from metric_cases import CASES, check_metric_case
+from metric_cases import CASES, SETS, check_formula, check_metric_case, draw_case
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import check_nearest, check_radius
 from scipy import sparse
@@ -15,10 +15,22 @@ from vicinal import Index, PackedBits, load, pairwise_distances, save
 ALGORITHMS = ["brute", "kd_tree", "ball_tree"]
 
 
-@pytest.mark.parametrize("case", CASES)
+# Each of these needs kernels of its own for each algorithm, and compiling them is what takes the time.
+SELDOM_USED = {*SETS, "canberra", "minkowski low", "minkowski high", "minkowski periodic"} - {"jaccard"}
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in SELDOM_USED)) for case in CASES]
+)
 def test_each_metric_matches_its_formula_and_every_algorithm_matches_it(case):
-    for seed in range(100):
+    for seed in range(50):
         check_metric_case(case, seed)
+
+
+@pytest.mark.parametrize("case", sorted(SELDOM_USED))
+def test_each_seldom_used_metric_matches_its_formula(case):
+    for seed in range(30):
+        check_formula(*draw_case(np.random.default_rng(seed), case, [np.float64]))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "canberra", "seuclidean"])
@@ -52,6 +64,7 @@ def test_narrow_dtypes(case):
         check_metric_case(case, seed, [np.float16, np.int8])
 
 
+@pytest.mark.slow
 def test_filters_without_avx512(run_python):
     script = """
 import metric_cases

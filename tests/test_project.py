@@ -4,14 +4,14 @@ import ast
 import doctest
 import re
 import shlex
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import vicinal
+from vicinal.cli import app
 
 ROOT, PACKAGE = Path(__file__).parent.parent, Path(vicinal.__file__).parent
 LAYERS = ["runtime", "metrics", "search", "index", "spatial", "estimators", "dask"]
@@ -58,6 +58,5 @@ def test_pages(page, tmp_path, monkeypatch):
         if language == "python":
             exec(code, names)
         for line in re.findall(r"(?m)^vicinal .*", code.replace("\\\n", " ")) if language == "sh" else []:
-            command = [Path(sys.executable).with_name("vicinal"), *shlex.split(line, comments=True)[1:]]
-            done = subprocess.run(command, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            done = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+            assert done.exit_code == 0, done.output

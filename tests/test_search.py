@@ -120,6 +120,7 @@ print(caught.typename)"""
     assert run_python(script, VICINAL_CHECK_BOUNDS="1") == "IndexError\n"
 
 
+@pytest.mark.slow
 def test_the_comparison_fails_if_the_filters_margin_shrinks(run_python, tmp_path):
     shutil.copytree(Path(vicinal.__file__).parent, tmp_path / "vicinal")
     source = tmp_path / "vicinal" / "search" / "scan" / "filters" / "products.py"

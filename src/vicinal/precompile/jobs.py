@@ -50,6 +50,7 @@ def _rows_for(metric: str, count: int, dtype: str, width: int = WIDTH) -> Array:
 def _ask(index: vicinal.Index, Q: Any) -> None:
     radius = index.query(Q, 3)[0].max()
     index.query_radius(Q, radius)
+    index.query_radius(Q, radius, k=3)
     index.count(Q, radius)
 
 

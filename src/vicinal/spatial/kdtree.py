@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +14,14 @@ from vicinal.index import Index, answers
 from vicinal.index.plan import ALWAYS_A_TREE
 from vicinal.index.validation import as_radii, checked_k, unwrapped
 from vicinal.metrics.norms import Euclidean
-from vicinal.runtime.arrays import Array
+from vicinal.runtime.arrays import Array, read_only
 from vicinal.search.base import Job
 from vicinal.search.collectors import NO_ROW, Count
 from vicinal.search.radius import search_radius
 from vicinal.search.selector import EVERY_ROW
 from vicinal.search.tree.build import build_tree
 from vicinal.search.tree.join import WIDEST, Join
-from vicinal.search.tree.nodes import Boxes, Leaves
+from vicinal.search.tree.nodes import Boxes
 from vicinal.spatial.outputs import MATRIX_OUTPUTS, PAIR_OUTPUTS, ListedPairs, Pairs, as_lists
 
 ROUNDING = 1e-12  # the most by which `eps` widens a radius
@@ -104,10 +104,9 @@ class cKDTree:
             raise ValueError(f"data must have the shape (n, m) of n points on m axes, not {points.shape}")
         if leafsize < 1:
             raise ValueError(f"leafsize must be at least 1, not {leafsize}")
-        self.n, self.m = points.shape
-        self.leafsize = int(leafsize)
-        self.data = points.astype(np.float64, order="C", copy=bool(copy_data))
-        self.boxsize: Any = None if boxsize is None else _box_sizes(boxsize, self.data)
+        self._leafsize = int(leafsize)
+        self._data = read_only(points.astype(np.float64, order="C", copy=bool(copy_data)))
+        self._boxsize = None if boxsize is None else read_only(_box_sizes(boxsize, self._data))
         self._indexes = {2.0: self._new_index(points, 2.0)}
 
     def _new_index(self, points: Array, p: float) -> Index:
@@ -134,34 +133,75 @@ class cKDTree:
         return tree.in_own_order(slice(0, self.n)) if tree else (self._points, slice(None))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_indexes"} | {"data": self._points}
+        """With any attributes that a subclass or its user has added."""
+        rebuilt = "_leafsize", "_data", "_boxsize", "_indexes", "_bounds", "_order"
+        added = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        return added | {"data": self._points, "leafsize": self.leafsize, "boxsize": self.boxsize}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        cKDTree.__init__(self, state["data"], state["leafsize"], boxsize=state["boxsize"])
+        added = dict(state)
+        cKDTree.__init__(self, added.pop("data"), added.pop("leafsize"), boxsize=added.pop("boxsize"))
+        vars(self).update(added)
 
-    @cached_property
+    @property
+    def data(self) -> Array:
+        """The points, in float64."""
+        return self._data
+
+    @property
+    def n(self) -> int:
+        """The number of points."""
+        return len(self._data)
+
+    @property
+    def m(self) -> int:
+        """The number of axes."""
+        return int(self._data.shape[1])
+
+    @property
+    def leafsize(self) -> int:
+        return self._leafsize
+
+    @property
+    def boxsize(self) -> Any:
+        """The period of each axis, or None."""
+        return self._boxsize
+
+    @property
     def mins(self) -> Array:
         """The least value on each axis."""
-        return self._points.min(axis=0).astype(np.float64) if self.n else np.zeros(self.m)
+        return self._bounds[0]
 
-    @cached_property
+    @property
     def maxes(self) -> Array:
         """The greatest value on each axis."""
-        return self._points.max(axis=0).astype(np.float64) if self.n else np.zeros(self.m)
+        return self._bounds[1]
 
-    @cached_property
+    @property
     def indices(self) -> Array:
         """The points in the order of a kd-tree's leaves, so that near ones come together."""
-        return self._leaves().rows[: self.n].astype(np.intp) if self.n else np.empty(0, np.intp)
+        return self._order[0]
 
-    @cached_property
+    @property
     def size(self) -> int:
         """The number of nodes in that tree."""
-        return 2 ** (self._leaves().depth + 1) - 1 if self.n else 1
+        return self._order[1]
 
-    def _leaves(self) -> Leaves:
-        return build_tree(Euclidean(), Boxes, self._points, self.leafsize, None).leaves
+    @property
+    def tree(self) -> NoReturn:
+        raise AttributeError("Vicinal's KDTree has no node objects. To walk a tree's nodes, use SciPy's")
+
+    @cached_property
+    def _bounds(self) -> Array:
+        points = self._points if self.n else np.zeros((1, self.m))
+        return read_only(np.array([points.min(axis=0), points.max(axis=0)], np.float64))
+
+    @cached_property
+    def _order(self) -> tuple[Array, int]:
+        if not self.n:
+            return np.empty(0, np.intp), 1
+        leaves = build_tree(Euclidean(), Boxes, self._points, self.leafsize, None).leaves
+        return read_only(leaves.rows[: self.n].astype(np.intp)), 2 ** (leaves.depth + 1) - 1
 
     def _job(self, points: Array, p: float, workers: int | None) -> Job:
         if points.shape[-1:] != (self.m,) and (points.ndim or self.m > 1):
