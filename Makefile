@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# The tests start many interpreters, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test bench soak wheel
 
