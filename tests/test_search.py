@@ -249,3 +249,16 @@ def test_blocks_add_up_to_the_whole(random, algorithm):
 )
 def test_auto_looks_at_the_data(random, make, expected):
     assert Index(make(random)).algorithm == expected
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_queries_that_tie_with_every_row(random, copies):
+    X = random.permutation(np.repeat(random.normal(size=(1500, 20)), copies, axis=0))
+    Q = np.zeros((40, 20))
+    index = Index(X, "cosine", algorithm="brute")
+    assert index.algorithm == "brute"
+    for k in 1, 7:
+        for visible in np.ones(len(X), bool), random.random(len(X)) < 0.9:
+            distances, rows = index.query(Q, k, where=None if visible.all() else visible)
+            assert (distances == 1).all()
+            assert (rows == np.flatnonzero(visible)[:k]).all()

@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from vicinal.runtime.pointers import I32, I64, address, advance, call_llvm
-from vicinal.runtime.target import HAS_AVX512
+from vicinal.runtime.pointers import I8, I32, I64, address, advance, call_llvm
+from vicinal.runtime.target import HAS_AVX2, HAS_AVX512
 from vicinal.runtime.vectors import VectorType, layers, mask_bits, repeat, shuffle, stack, suffix
 
 
@@ -101,20 +101,39 @@ def store_first(_: Any, target: Any, vector: Any, count: Any) -> Any:
     """Write at most `count` values."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        _store_first(context, builder, *values)
+        if HAS_AVX512:
+            return _store_first(context, builder, *values)
+        # AMD's masked stores take ten times as long as plain ones.
+        with builder.if_else(builder.icmp_signed(">=", values[2], I64(vector.lanes))) as (whole, part):
+            with whole:
+                _store(context, builder, *values[:2])
+            with part:
+                _store_first(context, builder, *values)
 
     return (types.none(target, vector, types.int64), emit) if target.dtype == vector.dtype else None
 
 
+def _packing_order(builder: Any, chosen: Any, lanes: int) -> Any:
+    """The order of an AVX2 register's eight words that brings its chosen lanes to the front."""
+    orders = [sorted(range(8), key=lambda word: ~mask >> word * lanes // 8 & 1) for mask in range(2**lanes)]
+    table = cgutils.make_bytearray(bytes(word for order in orders for word in order))
+    stored = builder.module.globals.get(name := f"packing_{lanes}") or cgutils.global_constant(builder, name, table)
+    entries = builder.bitcast(stored, ir.VectorType(I8, 8).as_pointer())
+    return builder.zext(builder.load(builder.gep(entries, [chosen]), align=1), ir.VectorType(I32, 8))
+
+
 @intrinsic
-def store_where(_: Any, target: Any, vector: Any, mask: Any) -> Any:
-    """Write the chosen lanes side by side, and nothing past them. Returns how many there were."""
+def store_where(_: Any, target: Any, vector: Any, mask: Any, has_room: Any) -> Any:
+    """Write the chosen lanes side by side. Returns how many there were.
+
+    Nothing past them is written, unless the target `has_room` for the whole vector.
+    """
 
     def with_compress(context: Any, builder: Any, _: Any, values: Any) -> Any:
         # Compressing straight to memory is microcoded on Zen 4, so compress in a register first.
         step, written = min(vector.lanes, 512 // vector.dtype.bitwidth), I64(0)
         for start in range(0, vector.lanes, step):
-            part, chosen = (shuffle(builder, whole, whole, range(start, start + step)) for whole in values[1:])
+            part, chosen = (shuffle(builder, whole, whole, range(start, start + step)) for whole in values[1:3])
             name = f"llvm.experimental.vector.compress.{suffix(part.type)}"
             packed = call_llvm(builder, name, part.type, part, chosen, part.type(None))
             count = builder.ctpop(mask_bits(builder, chosen))
@@ -135,5 +154,23 @@ def store_where(_: Any, target: Any, vector: Any, mask: Any) -> Any:
             builder.store(builder.and_(word, builder.sub(word, I64(1))), rest)
         return count
 
-    emit = with_compress if HAS_AVX512 else lane_by_lane
-    return (types.int64(target, vector, mask), emit) if target.dtype == vector.dtype else None
+    def with_permutations(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        chosen = mask_bits(builder, values[2])
+        step = 256 // vector.dtype.bitwidth
+        with builder.if_else(values[3]) as (with_room, without):
+            with with_room:
+                for start in range(0, vector.lanes, step):
+                    part = shuffle(builder, values[1], values[1], range(start, start + step))
+                    own = builder.and_(builder.lshr(chosen, I64(start)), I64(2**step - 1))
+                    order = _packing_order(builder, own, step)
+                    packed = call_llvm(
+                        builder, "llvm.x86.avx2.permd", order.type, builder.bitcast(part, order.type), order
+                    )
+                    written = builder.ctpop(builder.and_(chosen, I64(2**start - 1)))
+                    _store(context, builder, advance(builder, values[0], written), builder.bitcast(packed, part.type))
+            with without:
+                lane_by_lane(context, builder, signature, values)
+        return builder.ctpop(chosen)
+
+    emit = with_compress if HAS_AVX512 else with_permutations if HAS_AVX2 else lane_by_lane
+    return (types.int64(target, vector, mask, types.boolean), emit) if target.dtype == vector.dtype else None

@@ -43,10 +43,13 @@ class Candidates:
         self.keys[at] = key
         self.rows[at] = row
 
-    def put_where(self, at: int, keys: Vector, rows: Vector, chosen: Vector) -> int:
-        """Write the chosen lanes from `at` on. Returns the position after them."""
-        store_where(self.keys + at, keys, chosen)
-        return at + store_where(self.rows + at, rows, chosen)
+    def put_where(self, at: int, keys: Vector, rows: Vector, chosen: Vector, has_room: bool) -> int:
+        """Write the chosen lanes from `at` on. Returns the position after them.
+
+        If the list `has_room` for all lanes there, which is quicker, the entries after the chosen ones are lost.
+        """
+        store_where(self.keys + at, keys, chosen, has_room)
+        return at + store_where(self.rows + at, rows, chosen, has_room)
 
     def read(self, at: int, count: int) -> tuple[Vector, Vector, Vector]:
         """The keys and rows from `at` on, and which of those lanes come before `count`."""
@@ -86,10 +89,11 @@ def comes_after(keys: Vector, rows: Vector, key: float, row: int) -> Vector:
 
 
 @inline
-def _place_by_rank(found: Candidates, spare: Candidates, count: int, keys: Vector, rows: Vector, lanes: Vector) -> None:
+def _place_by_rank(found: Candidates, count: int, keys: Vector, rows: Vector, lanes: Vector) -> None:
     """Place each entry by counting the smaller ones, on 32-bit stand-ins for the keys. No branch depends on them."""
-    store_first(spare.keys, keys, count)
-    store_first(spare.rows, rows, count)
+    given = Candidates(scratch(np.float64, FEW), scratch(np.int32, FEW))
+    store(given.keys, keys)
+    store(given.rows, rows)
     rounded = reinterpret(convert(keys - found.keys[0], np.float32), np.int32)
     ordered = rounded ^ (rounded >> 31 & LARGEST_INT32)  # as integers, negative floats run backwards
     distinct = where(lanes < count, ordered & -FEW | lanes, LARGEST_INT32)
@@ -97,20 +101,23 @@ def _place_by_rank(found: Candidates, spare: Candidates, count: int, keys: Vecto
     store(stand_ins, distinct)
     for entry in range(count):
         rank = count_bits(bits(distinct < stand_ins[entry]))
-        found.put(rank, spare.keys[entry], spare.rows[entry])
+        found.put(rank, given.keys[entry], given.rows[entry])
 
 
 @subroutine
-def _sort_few(found: Candidates, spare: Candidates, count: int) -> None:
+def _sort_few(found: Candidates, count: int) -> None:
     """Sort roughly, in as few lanes as will do, and then mend the near-ties by insertion."""
-    if count <= VERY_FEW:
+    if count <= LANES:
+        fewest_keys, fewest_rows, _ = found.read(0, count)
+        _place_by_rank(found, count, fewest_keys, fewest_rows, lane_numbers(LANES))
+    elif count <= VERY_FEW:
         few_keys = load_first(found.keys, VERY_FEW, count)
         few_rows = load_first(found.rows, VERY_FEW, count)
-        _place_by_rank(found, spare, count, few_keys, few_rows, lane_numbers(VERY_FEW))
+        _place_by_rank(found, count, few_keys, few_rows, lane_numbers(VERY_FEW))
     else:
         keys = load_first(found.keys, FEW, count)
         rows = load_first(found.rows, FEW, count)
-        _place_by_rank(found, spare, count, keys, rows, lane_numbers(FEW))
+        _place_by_rank(found, count, keys, rows, lane_numbers(FEW))
     for entry in range(1, count):
         key = found.keys[entry]
         row = found.rows[entry]
@@ -130,7 +137,7 @@ def _partition(found: Candidates, spare: Candidates, count: int, aim: int) -> in
         fraction = (count + sample) * JITTER & 0xFFFF  # breaks up patterns
         at = sample * stride + (fraction * stride >> 16)
         spare.put(sample, found.keys[at], found.rows[at])
-    _sort_few(spare, spare.after(SAMPLES), SAMPLES)
+    _sort_few(spare, SAMPLES)
     pivot = minimum(aim // stride, SAMPLES - 2)
     key = spare.keys[pivot]
     row = spare.rows[pivot]
@@ -138,8 +145,8 @@ def _partition(found: Candidates, spare: Candidates, count: int, aim: int) -> in
     for start in range(0, count, LANES):
         keys, rows, present = found.read(start, count)
         above = comes_after(keys, rows, key, row) & present
-        lower = found.put_where(lower, keys, rows, above ^ present)
-        upper = spare.put_where(upper, keys, rows, above)
+        lower = found.put_where(lower, keys, rows, above ^ present, start + LANES <= count)
+        upper = spare.put_where(upper, keys, rows, above, start + LANES <= count)
     found.after(lower).copy(spare, upper)
     return lower
 
@@ -158,7 +165,7 @@ def partial_sort(found: Candidates, spare: Candidates, count: int, first: int, l
             ends[depth] = start + _partition(found.after(start), spare, end - start, aim)
         else:
             if end > first:
-                _sort_few(found.after(start), spare, end - start)
+                _sort_few(found.after(start), end - start)
             start = end
             depth -= 1
 
@@ -192,5 +199,5 @@ def keep_within(target: Candidates, source: Candidates, count: int, limit: float
     kept = 0
     for start in range(0, count, LANES):
         keys, rows, present = source.read(start, count)
-        kept = target.put_where(kept, keys, rows, (keys <= limit) & present)
+        kept = target.put_where(kept, keys, rows, (keys <= limit) & present, start + LANES <= count)
     return kept

@@ -90,8 +90,12 @@ class Collector:
         return ALL
 
     def capacity(self) -> int:
-        """The most rows that `take` leaves. Unless it wants all rows, it keeps no more than so many of equal ones."""
+        """The most rows that `take` leaves."""
         return 0
+
+    def most_ties(self) -> int:
+        """Of rows at one distance, it keeps no more than so many: those with the lowest numbers."""
+        return ALL
 
     # In Python:
 
@@ -167,6 +171,9 @@ class Nearest(Collector):
     def capacity(self) -> int:
         return self.rows.shape[1]
 
+    def most_ties(self) -> int:
+        return self.capacity()
+
     def start(self, query: int) -> float:
         return pointer(self.radii, query)[0] if len(self.radii) else np.inf
 
@@ -179,11 +186,11 @@ class Nearest(Collector):
         else:
             partial_sort(found, spare, count, k - 1, k)
         bound = found.keys[k - 1]
-        most_ties = self.capacity() - k
-        ties = keep_within(found.after(k), found.after(k), count - k, bound) if most_ties and count > k else 0
-        if ties > most_ties:
-            partial_sort(found.after(k), spare, ties, most_ties, most_ties)
-        return k + minimum(ties, most_ties), bound
+        room = self.capacity() - k
+        ties = keep_within(found.after(k), found.after(k), count - k, bound) if room and count > k else 0
+        if ties > room:
+            partial_sort(found.after(k), spare, ties, room, room)
+        return k + minimum(ties, room), bound
 
     def finish(self, query: int, found: Candidates, spare: Candidates, count: int, bound: float) -> float:
         capacity = self.capacity()

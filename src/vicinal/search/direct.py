@@ -13,7 +13,7 @@ from vicinal.runtime.jit import inline, kernel
 from vicinal.runtime.memory import load_first
 from vicinal.runtime.pointers import Pointer, pointer, scratch
 from vicinal.runtime.threads import LONGEST_TASK, split
-from vicinal.runtime.vectors import bits, full, lane_numbers, maximum, minimum, smallest_lane, where
+from vicinal.runtime.vectors import bits, count_bits, full, lane_numbers, maximum, minimum, smallest_lane, where
 from vicinal.search import costs
 from vicinal.search.base import WORKSPACE_BYTES, Block, Job, Search, as_queries
 from vicinal.search.blocks import Blocks
@@ -43,23 +43,31 @@ def _lowest(distances: Pointer, count: int) -> float:
 
 @kernel
 def _collect(
-    inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, rows: Array, only_lowest: bool, batch: int
+    inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, rows: Array, wanted: int, most_ties: int
 ) -> None:
-    """A query's span gives the start of its distances, the start of their rows, and their number."""
+    """A query's span gives the start of its distances, the start of their rows, and their number.
+
+    Of rows at one distance, only the first `most_ties` matter.
+    """
     near = Candidates(scratch(np.float64, LARGEST_BATCH), scratch(np.int32, LARGEST_BATCH))
+    only_lowest = wanted == 1 and most_ties < ALL  # otherwise the lowest may be hidden
+    batch = LANES if wanted < ALL else LARGEST_BATCH - LANES  # a bound tightens between batches
     for query in range(len(bounds)):
         span = pointer(spans, query)
         known = Candidates(pointer(distances, span[0]), pointer(rows, span[1]))
         count = span[2]
         bound = minimum(_lowest(known.keys, count), bounds[query]) if only_lowest else bounds[query]
-        waiting = 0
+        waiting = ties = 0
         for start in range(0, count, LANES):
             keys, numbers, present = known.read(start, count)
-            chosen = (keys <= bound) & present
+            chosen = ((keys <= bound) if ties < most_ties else (keys < bound)) & present
             if bits(chosen):
-                waiting = near.put_where(waiting, keys, numbers, chosen)
+                waiting = near.put_where(waiting, keys, numbers, chosen, True)
+                ties += count_bits(bits((keys == bound) & chosen))
             if waiting >= batch or (waiting and start + LANES >= count):
-                bound = inboxes.take(query, near, inboxes.admit(query, near, waiting), False)
+                tighter = inboxes.take(query, near, inboxes.admit(query, near, waiting), False)
+                ties *= tighter == bound
+                bound = tighter
                 waiting = 0
         bounds[query] = bound
 
@@ -127,19 +135,20 @@ class _FromTables(Search):
 
     def _collect(self, block: Block, inboxes: Inboxes, bounds: Array, tables: Iterable[tuple[int, Any]]) -> None:
         """Each table comes after the number of its first row."""
-        only_lowest = block.collector.wanted() == 1 and not block.selector.hides_any()
-        batch = LANES if block.collector.wanted() < ALL else LARGEST_BATCH - LANES  # a bound tightens between batches
+        hides_any = block.selector.hides_any()
         spans = np.zeros((len(bounds), 3), np.int64)
         for first_row, table in tables:
             if isinstance(table, np.ndarray):
                 spans[:, 0] = np.arange(0, table.size, table.shape[1])
                 spans[:, 2] = table.shape[1]
                 entries = table.ravel(), np.arange(first_row, first_row + table.shape[1], dtype=np.int32)
+                most_ties = ALL if hides_any else block.collector.most_ties()
             else:
                 spans[:, 0] = spans[:, 1] = table.indptr[:-1]
                 spans[:, 2] = np.diff(table.indptr)
                 entries = table.data.astype(np.float64), table.indices.astype(np.int32)
-            _collect(inboxes, bounds, spans, *entries, only_lowest, batch)
+                most_ties = ALL  # since its rows may come in any order
+            _collect(inboxes, bounds, spans, *entries, block.collector.wanted(), most_ties)
             block.report(0)
 
 

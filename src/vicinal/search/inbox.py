@@ -64,7 +64,7 @@ class Inbox:
         if self.collector.wanted() == 1 and not self.selector.hides_any():
             bound = minimum(smallest_lane(distances), bound)
         chosen = self.selector.outside_span(self.query, rows, chosen & (distances <= bound))
-        count = self.free().put_where(0, distances, rows, chosen)
+        count = self.free().put_where(0, distances, rows, chosen, True)
         if self.selector.goes_row_by_row():
             self.add(count)
         else:
@@ -175,7 +175,7 @@ class _Inboxes:
         inbox = self.get(number)
         if inbox.offer_nodes(_Copies(distance, rows, count, note)):
             return inbox.bound()
-        useful = ALL if self.collector.wanted() == ALL else self.collector.capacity()  # later copies lose the tie
+        useful = self.collector.most_ties()
         done = 0
         while done < count and useful > 0 and distance <= inbox.bound():
             step = minimum(minimum(count - done, self.lists.capacity() - inbox.counts[HELD]), useful + 1)

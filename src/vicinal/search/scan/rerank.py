@@ -194,7 +194,7 @@ def _gather(keys: Pointer, rows: Pointer, size: int, offset: float, limit: np.fl
         passing &= passing - 1
         at = (bit & (MOST_BLOCKS - 1)) * KEY_LANES + (bit & -LANES)
         some = load(keys + at, LANES)
-        count = found.put_where(count, convert(some, np.float64) + offset, load(rows + at, LANES), some <= limit)
+        count = found.put_where(count, convert(some, np.float64) + offset, load(rows + at, LANES), some <= limit, True)
         store(keys + at, where(some <= limit, np.nan, some))
     return count
 

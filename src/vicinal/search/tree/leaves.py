@@ -68,6 +68,6 @@ class EmbeddingInLeaves(LeafContents):
 
     def measure(self, block: LeafBlock, query: int, inbox: Inbox) -> None:
         found = inbox.free()
-        count = found.put_where(0, block.reduced_distances, block.rows, block.near)
+        count = found.put_where(0, block.reduced_distances, block.rows, block.near, True)
         self.formula.measure(pointer(self.queries, query), found, count)
         inbox.add(keep_within(found, found, count, inbox.bound()))
