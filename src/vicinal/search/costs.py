@@ -16,13 +16,14 @@ class Rates(NamedTuple):
     filter_key: float  # from their sum to a key, and looking at it
     float64: float  # all vector arithmetic in float64, relative to AVX-512
     float32: float  # and multiply-adds in float32
+    coarseness: float = 1  # of the filter's bytes, by how many rows they leave to measure
 
 
 RATES = {
     "AVX-512 VNNI": Rates(0.008, 0.048, 1, 1),
-    "AVX-512": Rates(0.02, 0.048, 1, 1),
+    "AVX-512": Rates(0.02, 0.048, 1, 1, 4),
     "AVX-VNNI": Rates(0.018, 0.1, 1.5, 2),
-    "AVX2": Rates(0.034, 0.1, 1.5, 2),
+    "AVX2": Rates(0.034, 0.1, 1.5, 2, 4),
     "NEON dot product": Rates(0.04, 0.25, 2.5, 4),
     "portable": Rates(0.25, 0.25, 3, 6),
 }[INSTRUCTIONS]
@@ -90,7 +91,7 @@ def scan_overhead(width: int) -> float:
 
 def scan_query(rows: int, width: int) -> float:
     """Beyond what a direct search spends on the neighbours themselves. Bytes grow coarse for thousands of columns."""
-    return 300 + 3 * width + width**2 / 2000 + rows * scan_row(width / 4)
+    return 300 + 3 * width + RATES.coarseness * width**2 / 2000 + rows * scan_row(width / 4)
 
 
 def scan_build(rows: int, width: int) -> float:

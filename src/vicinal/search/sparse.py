@@ -265,8 +265,7 @@ class InvertedIndex(Search):
         everyone = _Tally(self._numbers, sizes, np.zeros(len(sizes)))
         most_touched = self.size // FEW_TOUCHED + LANES
         touched = _Tally(np.empty(most_touched, np.int32), np.zeros(most_touched), np.empty(most_touched))
-        most_ties = block.collector.capacity() if block.collector.wanted() < ALL else ALL
-        batch = _SparseBatch(queries, self._places(queries), everyone, touched, most_ties)
+        batch = _SparseBatch(queries, self._places(queries), everyone, touched, block.collector.most_ties())
         inboxes = block.inboxes()
         done = 0
         while done < queries.count():
