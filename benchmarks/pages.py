@@ -46,7 +46,8 @@ def _leads():
     for page in sorted(RESULTS.glob("*.md")):
         text = page.read_text("utf-8")
         found = re.findall(r"(?m)^### (.*)\n\nLead: \*\*geometric mean ([\d.]+)×, least ([\d.]+)×", text)
-        name = text.splitlines()[0].removeprefix("# ")
+        versions = sorted(set(re.findall(r"(?m)^Vicinal ([\d.]+),", text)))
+        name = f"{text.splitlines()[0].removeprefix('# ')}: Vicinal {' and '.join(versions)}"
         yield page, name, {title: (float(mean), float(least)) for title, mean, least in found}
 
 
