@@ -29,13 +29,16 @@ def _store_first(context: Any, builder: Any, pointer: Any, vector: Any, count: A
     call_llvm(builder, f"llvm.masked.store.{suffix(vector.type)}.p0", ir.VoidType(), vector, target, mask)
 
 
+def _load(context: Any, builder: Any, pointer: Any, kind: Any) -> Any:
+    return builder.load(_vector_at(context, builder, pointer, kind, I64(kind.count)), align=1)
+
+
 @intrinsic(prefer_literal=True)
 def load(_: Any, source: Any, lanes: Any) -> Any:
     result = VectorType(source.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        kind = context.get_value_type(result)
-        return builder.load(_vector_at(context, builder, values[0], kind, I64(result.lanes)), align=1)
+        return _load(context, builder, values[0], context.get_value_type(result))
 
     return result(source, lanes), emit
 
@@ -45,12 +48,24 @@ def load_first(_: Any, source: Any, lanes: Any, count: Any) -> Any:
     """Read at most `count` values; the other lanes are zero."""
     result = VectorType(source.dtype, lanes.literal_value)
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def masked(context: Any, builder: Any, _: Any, values: Any) -> Any:
         kind = context.get_value_type(result)
         mask, count = _first_lanes(builder, values[2], result.lanes)
         start = _vector_at(context, builder, values[0], kind, count)
         return call_llvm(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, start, mask, kind(None))
 
+    def whole_if_possible(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(result)
+        loaded = cgutils.alloca_once(builder, kind)
+        with builder.if_else(builder.icmp_signed(">=", values[2], I64(result.lanes))) as (whole, part):
+            with whole:
+                builder.store(_load(context, builder, values[0], kind), loaded)
+            with part:
+                builder.store(masked(context, builder, signature, values), loaded)
+        return builder.load(loaded)
+
+    # Only AVX-512 can mask narrow lanes. Elsewhere each of them takes a branch.
+    emit = masked if HAS_AVX512 or source.dtype.bitwidth >= 32 else whole_if_possible
     return result(source, lanes, types.int64), emit
 
 
