@@ -55,7 +55,7 @@ def _chart(pages):
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    shown = [(title, f"{job}\n({peers})") for title, job, peers, is_shown in HEADLINES if is_shown]
+    shown = [(title, job) for title, job, _, is_shown in HEADLINES if is_shown]
     figure = Figure(figsize=(8, 0.5 * len(shown) + 1), layout="constrained")
     axes = figure.subplots()
     height = 0.8 / len(pages)
@@ -64,12 +64,12 @@ def _chart(pages):
         places = [place - 0.4 + height * (number + 0.5) for place, _ in bars]
         drawn = axes.barh(places, [lead - 1 for _, lead in bars], height, left=1, label=name)
         axes.bar_label(drawn, [f"{lead:g}×" for _, lead in bars], padding=3, fontsize=8)
-    axes.set_yticks(range(len(shown)), [label for _, label in shown], fontsize=8)
+    axes.set_yticks(range(len(shown)), [label for _, label in shown])
     axes.set(xscale="log", xlabel="times as fast as the fastest peer, geometric mean", xmargin=0.1, xlim=1)
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
+    figure.legend(frameon=False, loc="outside upper center", ncols=2)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "vicinal"}):
         figure.savefig(DOCS / "lead.svg", metadata={"Date": None, "Creator": None})
 
