@@ -125,6 +125,7 @@ def draw_case(random, case, dtypes):
     width = tables[0].shape[1]
     if variant == "sparse":
         share = random.choice([0.003, 0.1, 0.6])
+        tables = [rows.astype(np.float32) if rows.dtype == np.float16 else rows for rows in tables]  # SciPy lacks it
         tables = [sparse.csr_array(rows * (random.random(rows.shape) < share)) for rows in tables]
     elif metric in SETS:
         share = random.choice([0.02, 0.5, 0.95])
