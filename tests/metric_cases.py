@@ -131,7 +131,7 @@ def draw_case(random, case, dtypes):
         share = random.choice([0.02, 0.5, 0.95])
         tables = [random.random((len(rows), width * 3)) < share for rows in tables]
     elif metric in ("bhattacharyya", "hellinger"):
-        tables = [np.abs(rows) * (np.abs(rows.astype(float)) > 1e-140) for rows in tables]
+        tables = [np.abs(rows) * (np.abs(rows).astype(float) > 1e-140) for rows in tables]  # |−128| wraps in int8
     elif metric == "haversine":
         tables = [np.fmod(rows[:, [0, -1]], [1.57, 6.28]) for rows in tables]
     elif metric == "nan_euclidean":
