@@ -18,7 +18,7 @@ def equal_rows(X: Any) -> Array:
     rows, firsts = sparse.csr_array(X, copy=True), dict[bytes, int]()
     rows.sum_duplicates()
     rows.eliminate_zeros()
-    spans = map(slice, rows.indptr[:-1], rows.indptr[1:], strict=False)
+    spans = map(slice, rows.indptr[:-1], rows.indptr[1:], strict=True)
     return np.array(
         [
             firsts.setdefault(rows.indices[span].tobytes() + rows.data[span].tobytes(), row)

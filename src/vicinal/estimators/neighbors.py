@@ -37,5 +37,5 @@ class Neighbors:
         """One value for each neighbour, as scikit-learn shapes them: a table, or an array of arrays."""
         if self.k is not None:
             return values.reshape(-1, self.k, *values.shape[1:])
-        parts = map(slice, self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=False)
+        parts = map(slice, self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
         return np.fromiter(map(values.__getitem__, parts), object, len(self.starts))

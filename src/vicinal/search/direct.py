@@ -43,15 +43,20 @@ def _lowest(distances: Pointer, count: int) -> float:
 
 @kernel
 def _collect(
-    inboxes: Inboxes, bounds: Array, spans: Array, distances: Array, rows: Array, wanted: int, most_ties: int
+    inboxes: Inboxes,
+    bounds: Array,
+    spans: Array,
+    distances: Array,
+    rows: Array,
+    only_lowest: bool,
+    most_ties: int,
+    batch: int,
 ) -> None:
     """A query's span gives the start of its distances, the start of their rows, and their number.
 
     Of rows at one distance, only the first `most_ties` matter.
     """
     near = Candidates(scratch(np.float64, LARGEST_BATCH), scratch(np.int32, LARGEST_BATCH))
-    only_lowest = wanted == 1 and most_ties < ALL  # otherwise the lowest may be hidden
-    batch = LANES if wanted < ALL else LARGEST_BATCH - LANES  # a bound tightens between batches
     for query in range(len(bounds)):
         span = pointer(spans, query)
         known = Candidates(pointer(distances, span[0]), pointer(rows, span[1]))
@@ -66,7 +71,7 @@ def _collect(
                 ties += count_bits(bits((keys == bound) & chosen))
             if waiting >= batch or (waiting and start + LANES >= count):
                 tighter = inboxes.take(query, near, inboxes.admit(query, near, waiting), False)
-                ties *= tighter == bound
+                ties = ties if tighter == bound else 0
                 bound = tighter
                 waiting = 0
         bounds[query] = bound
@@ -136,6 +141,8 @@ class _FromTables(Search):
     def _collect(self, block: Block, inboxes: Inboxes, bounds: Array, tables: Iterable[tuple[int, Any]]) -> None:
         """Each table comes after the number of its first row."""
         hides_any = block.selector.hides_any()
+        only_lowest = block.collector.wanted() == 1 and not hides_any
+        batch = LANES if block.collector.wanted() < ALL else LARGEST_BATCH - LANES  # a bound tightens between batches
         spans = np.zeros((len(bounds), 3), np.int64)
         for first_row, table in tables:
             if isinstance(table, np.ndarray):
@@ -148,7 +155,7 @@ class _FromTables(Search):
                 spans[:, 2] = np.diff(table.indptr)
                 entries = table.data.astype(np.float64), table.indices.astype(np.int32)
                 most_ties = ALL  # since its rows may come in any order
-            _collect(inboxes, bounds, spans, *entries, block.collector.wanted(), most_ties)
+            _collect(inboxes, bounds, spans, *entries, only_lowest, most_ties, batch)
             block.report(0)
 
 

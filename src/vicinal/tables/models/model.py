@@ -112,7 +112,7 @@ class TableModel:
             X = self.scaling.apply(matrix)
             added = self._answer(X.clip(-FARTHEST, FARTHEST, out=X), watch, explain, interval)
             free_names = distinct_names([*frame.columns, *(series.name for series in added)])[frame.width :]
-            yield made_from(frame.with_columns(map(pl.Series.alias, added, free_names, strict=False)), table.path)
+            yield made_from(frame.with_columns(map(pl.Series.alias, added, free_names, strict=True)), table.path)
         warn([*table.notes, *watch.warnings()])
 
     @property
@@ -142,7 +142,7 @@ class TableModel:
             added = self._decisions(np.exp(np.vstack([estimator._log_posteriors(poll) for poll in polls])))
         if interval is not None:
             ends = np.vstack([estimator._interval(poll, interval) for poll in polls])
-            added += map(pl.Series, ["prediction_low", "prediction_high"], ends.T, strict=False)
+            added += map(pl.Series, ["prediction_low", "prediction_high"], ends.T, strict=True)
         if explain:
             ballots = [estimator._model.ballots(poll, EXPLAINED)[1:] for poll in polls]
             rows, distances, shares = (np.concatenate(part).reshape(len(X), -1) for part in zip(*ballots, strict=True))
@@ -170,7 +170,7 @@ class TableModel:
         winners, shares = decisions(votes, self.smoothing, self.costs)
         shares = np.where(shares > 1e-9, shares.round(12), shares)  # shorter to write, yet never rounded to 0
         names = [f"probability_{name}" for name in self.classes or []]
-        return [self._named("prediction", winners), *map(pl.Series, names, shares.T, strict=False)]
+        return [self._named("prediction", winners), *map(pl.Series, names, shares.T, strict=True)]
 
     def _explanation(self, rows: Array, **details: Array) -> Iterator[pl.Series]:
         assert self.row_names is not None and self.targets is not None
